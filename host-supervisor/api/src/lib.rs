@@ -1,0 +1,1 @@
+//! The WebSocket and HTTP API, and its client.

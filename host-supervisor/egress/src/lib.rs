@@ -1,0 +1,1 @@
+//! All that leaves a task: the model proxy, tunnels and secrets.

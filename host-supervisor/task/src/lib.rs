@@ -1,0 +1,1 @@
+//! The supervisor: settings, the queue and the driver of each task.

@@ -1,0 +1,1 @@
+//! Traces derived from the journal.

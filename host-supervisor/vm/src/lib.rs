@@ -1,0 +1,1 @@
+//! MicroVMs: set-up, diagnosis, launch and confinement.

@@ -1,0 +1,114 @@
+//! The control link. The host sends one [`Command`] at a time, and init answers each.
+//!
+//! Init keeps nothing between turns but the task disk: each turn starts from the [`Memory`] that
+//! the host derives from the journal. A first turn, a later one, a resume and a fork are therefore
+//! one path.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    conversation::{Entry, Reply},
+    event::Roster,
+    id::{AgentId, SnapshotId, TaskId},
+    outcome::Outcome,
+    spec::TeamSpec,
+};
+
+/// From the host to init.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Command {
+    /// Mounts the task disk. Always first. Answered by [`Answer::Ready`].
+    Begin(Begin),
+    /// A byte stream follows: a tar archive that replaces the task's input, the lowest layer of
+    /// `/workspace`. Answered by [`Answer::Done`] once it is durable.
+    Import,
+    /// Runs a turn. Answered by [`Answer::TurnEnded`] once every cell is dead.
+    Turn(Box<Turn>),
+    /// Ends the running turn early, with this outcome. It has no answer of its own, and is ignored
+    /// between turns. With `Status::Interrupted`, agents leave their unfinished step unrecorded,
+    /// for a resume to repeat; otherwise they give its calls error results and save it.
+    Stop(Outcome),
+    /// Answered by a byte stream: how `/workspace` in this snapshot differs from the input, as a
+    /// `skep-tree` changes archive.
+    Export(SnapshotId),
+    /// Deletes every snapshot but these. Answered by [`Answer::Done`].
+    Prune(BTreeSet<SnapshotId>),
+    /// Flushes the task disk. Answered by [`Answer::Done`]; the host then kills the VM.
+    Shutdown,
+}
+
+/// From init to the host.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Answer {
+    /// The guest is ready for a turn.
+    Ready {
+        /// Its kernel's release.
+        kernel: String,
+        /// Its network interfaces.
+        interfaces: Vec<String>,
+    },
+    /// The command succeeded.
+    Done,
+    /// The turn is over. Its files are the coordinator's last checkpoint.
+    TurnEnded(Outcome),
+    /// The command failed, for this reason.
+    Failed(String),
+}
+
+/// What a guest must know before anything runs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Begin {
+    /// The task that this VM serves.
+    pub task: TaskId,
+    /// The true time.
+    pub now: jiff::Timestamp,
+    /// For the kernel's random number generator.
+    pub entropy: [u8; 32],
+}
+
+/// All that a turn needs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Turn {
+    /// The agents.
+    pub team: TeamSpec,
+    /// The user's words. `None` continues from where the coordinator's memory ends.
+    pub prompt: Option<String>,
+    /// Whether this continues an interrupted turn, which the agents are then told.
+    pub resumed: bool,
+    /// The workers as of the coordinator's last checkpoint.
+    pub roster: Roster,
+    /// The coordinator, the roster's open workers and, on a resume, the workers that the repeated
+    /// step had started. That step gives them the same numbers again, and so finds them here.
+    pub memories: BTreeMap<AgentId, Memory>,
+    /// Added to every command's environment: settings, and the placeholders of secrets.
+    pub env: BTreeMap<String, String>,
+    /// A certificate authority for cells to trust, as PEM, when the task has secrets.
+    pub authority: Option<String>,
+    /// Paths below `/workspace` that no agent can change. The empty path is all of it.
+    pub read_only: Vec<String>,
+    /// Paths below `/workspace` that stay writable inside read-only ones. Made if missing.
+    pub writable: Vec<String>,
+}
+
+/// An agent as the journal last knew it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Memory {
+    /// Its conversation.
+    pub history: Vec<Entry>,
+    /// Its last saved step; 0 before the first.
+    pub step: u32,
+    /// The reply of step `step + 1`, if that was recorded but the step was not saved.
+    pub pending: Option<Reply>,
+    /// Its files after `step`; `None` while it has changed nothing.
+    pub snapshot: Option<SnapshotId>,
+    /// For a worker, the coordinator's files that it was forked from.
+    pub base: Option<SnapshotId>,
+    /// Steps that it has taken in this turn.
+    pub steps_used: u32,
+    /// Tokens that it has used in this turn.
+    pub tokens_used: u64,
+    /// For a worker, how it ended, unless it was interrupted.
+    pub outcome: Option<Outcome>,
+}

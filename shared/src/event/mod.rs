@@ -1,0 +1,171 @@
+//! Events: the rows of the journal, and what clients see. docs/events.md describes each.
+//!
+//! The host observes some facts itself. The guest can only send a [`Report`], so it cannot forge
+//! the others.
+
+mod observed;
+mod reported;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use self::{observed::*, reported::*};
+use crate::{
+    id::{AgentId, TaskId},
+    outcome::{LimitHit, Outcome},
+};
+
+/// One recorded fact about a task, as a flat JSON object.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Event {
+    /// The task.
+    pub task: TaskId,
+    /// 1, 2, 3 without gaps.
+    pub seq: u64,
+    /// By the host's clock.
+    pub time: jiff::Timestamp,
+    /// Who says so.
+    pub source: Source,
+    /// The agent that it concerns.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<AgentId>,
+    /// What happened.
+    #[serde(flatten)]
+    pub kind: Kind,
+}
+
+/// Who vouches for an event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Source {
+    /// The host observed it.
+    Host,
+    /// The guest reported it, and a compromised guest can lie.
+    Guest,
+}
+
+/// What happened.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "type")]
+#[allow(missing_docs, reason = "each payload is documented")]
+pub enum Kind {
+    #[serde(rename = "turn.started")]
+    TurnStarted(TurnStarted),
+    #[serde(rename = "turn.finished")]
+    TurnFinished(TurnFinished),
+    #[serde(rename = "vm.ready")]
+    VmReady(VmReady),
+    #[serde(rename = "agent.started")]
+    AgentStarted(AgentStarted),
+    #[serde(rename = "agent.finished")]
+    AgentFinished(AgentFinished),
+    #[serde(rename = "message.added")]
+    MessageAdded(MessageAdded),
+    #[serde(rename = "model.started")]
+    ModelStarted(ModelStarted),
+    #[serde(rename = "model.finished")]
+    ModelFinished(ModelFinished),
+    #[serde(rename = "tool.started")]
+    ToolStarted(ToolStarted),
+    #[serde(rename = "tool.finished")]
+    ToolFinished(ToolFinished),
+    #[serde(rename = "merge.finished")]
+    MergeFinished(MergeFinished),
+    #[serde(rename = "context.compacted")]
+    ContextCompacted(ContextCompacted),
+    #[serde(rename = "checkpoint.saved")]
+    CheckpointSaved(CheckpointSaved),
+    #[serde(rename = "files.accessed")]
+    FilesAccessed(FilesAccessed),
+    #[serde(rename = "limit.hit")]
+    LimitHit(LimitHit),
+    #[serde(rename = "egress.allowed")]
+    EgressAllowed(Egress),
+    #[serde(rename = "egress.denied")]
+    EgressDenied(Egress),
+    #[serde(rename = "secret.used")]
+    SecretUsed(SecretUsed),
+    #[serde(rename = "approval.requested")]
+    ApprovalRequested(ApprovalRequested),
+    #[serde(rename = "approval.decided")]
+    ApprovalDecided(ApprovalDecided),
+    /// A type from a later version.
+    #[serde(other)]
+    #[schemars(skip)]
+    Unknown,
+}
+
+/// An agent ended.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct AgentFinished {
+    /// The agent that started it; null for the coordinator.
+    pub parent: Option<AgentId>,
+    /// How.
+    #[serde(flatten)]
+    pub outcome: Outcome,
+}
+
+/// What an agent may add to the journal.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "each payload is documented")]
+pub enum Report {
+    MessageAdded(MessageAdded),
+    ToolStarted(ToolStarted),
+    ToolFinished(ToolFinished),
+    MergeFinished(MergeFinished),
+    ContextCompacted(ContextCompacted),
+    CheckpointSaved(CheckpointSaved),
+    FilesAccessed(FilesAccessed),
+    LimitHit(LimitHit),
+}
+
+impl From<Report> for Kind {
+    fn from(report: Report) -> Self {
+        match report {
+            Report::MessageAdded(it) => Self::MessageAdded(it),
+            Report::ToolStarted(it) => Self::ToolStarted(it),
+            Report::ToolFinished(it) => Self::ToolFinished(it),
+            Report::MergeFinished(it) => Self::MergeFinished(it),
+            Report::ContextCompacted(it) => Self::ContextCompacted(it),
+            Report::CheckpointSaved(it) => Self::CheckpointSaved(it),
+            Report::FilesAccessed(it) => Self::FilesAccessed(it),
+            Report::LimitHit(it) => Self::LimitHit(it),
+        }
+    }
+}
+
+/// Text on its way, for live viewers. It has no `seq` and is not stored.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Delta {
+    /// The task.
+    pub task: TaskId,
+    /// By the host's clock.
+    pub time: jiff::Timestamp,
+    /// Who says so.
+    pub source: Source,
+    /// Whose text.
+    pub agent: AgentId,
+    /// The text.
+    #[serde(flatten)]
+    pub kind: DeltaKind,
+}
+
+/// The text of a [`Delta`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "type")]
+pub enum DeltaKind {
+    /// More of a model's reply.
+    #[serde(rename = "model.delta")]
+    Model {
+        /// The new text.
+        text: String,
+    },
+    /// More of a command's output.
+    #[serde(rename = "tool.delta")]
+    Tool {
+        /// The call that runs it.
+        call: String,
+        /// The new text.
+        text: String,
+    },
+}

@@ -1,0 +1,168 @@
+//! The facts that the host observes itself.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    conversation::{Message, Reply},
+    outcome::{Outcome, Usage},
+};
+
+/// A turn left the queue.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct TurnStarted {
+    /// Counted from 1. A resumed turn keeps its number.
+    pub turn: u32,
+    /// The user's words.
+    pub prompt: String,
+    /// Whether this continues an interrupted turn.
+    pub resumed: bool,
+    /// The coordinator's model.
+    pub model: String,
+}
+
+/// A turn ended, and nothing of it still runs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct TurnFinished {
+    /// Its number.
+    pub turn: u32,
+    /// How it ended.
+    #[serde(flatten)]
+    pub outcome: Outcome,
+    /// The proxy's count for all its agents, from before any resume too.
+    pub usage: Usage,
+    /// Whether the supervisor is about to resume it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub resuming: bool,
+}
+
+/// A VM booted for the task.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct VmReady {
+    /// `kvm` or `emulated`.
+    pub isolation: String,
+    /// The means that confine the VMM on the host.
+    pub confinement: Vec<String>,
+    /// The digest of the root image.
+    pub image: String,
+    /// Bytes of memory.
+    pub memory: u64,
+    /// Processors.
+    pub cpus: u32,
+    /// From launch to ready.
+    pub boot_ms: u64,
+    /// The guest kernel's release, by the guest's word.
+    pub kernel: String,
+    /// The guest's network interfaces, by the guest's word.
+    pub interfaces: Vec<String>,
+}
+
+/// What a model's reply is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Purpose {
+    /// The agent's next step.
+    Step,
+    /// A summary of history that is about to be dropped.
+    Summary,
+}
+
+/// The proxy took a request.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ModelStarted {
+    /// The model.
+    pub model: String,
+    /// Who serves it, such as `openai`, `anthropic` or `script`.
+    pub provider: String,
+    /// The agent's step. A retry repeats it.
+    pub step: u32,
+    /// What the reply is for.
+    pub purpose: Purpose,
+    /// How many messages the request repeats from the start of this agent's transcript: its last
+    /// request since `agent.started`, followed by that request's reply.
+    pub repeated: usize,
+    /// The messages after those.
+    pub messages: Vec<Message>,
+}
+
+/// A model call ended.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ModelFinished {
+    /// The model.
+    pub model: String,
+    /// The agent's step.
+    pub step: u32,
+    /// What the reply is for.
+    pub purpose: Purpose,
+    /// What the call used.
+    pub usage: Usage,
+    /// The reply, if it arrived whole.
+    pub reply: Option<Reply>,
+    /// The cause, if it did not.
+    pub error: Option<String>,
+    /// What the provider said about the reply.
+    #[serde(flatten)]
+    pub response: ResponseInfo,
+}
+
+/// What is known of a reply besides its content.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct ResponseInfo {
+    /// The provider's id of it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub response_id: Option<String>,
+    /// The model that answered, by the provider's word.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub response_model: Option<String>,
+    /// Why it ended, in the provider's words.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub finish_reason: Option<String>,
+    /// From the request to the first token.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub first_token_ms: Option<u64>,
+}
+
+/// A decision about traffic.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Egress {
+    /// The name or address that was asked for.
+    pub host: String,
+    /// The port; null when only the name was looked up.
+    pub port: Option<u16>,
+    /// The rule that allowed it, or why it was denied.
+    pub reason: String,
+}
+
+/// The host put a secret into a request.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SecretUsed {
+    /// The secret's variable.
+    pub name: String,
+    /// Where it went.
+    pub host: String,
+    /// The port.
+    pub port: u16,
+}
+
+/// A connection waits for a person.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ApprovalRequested {
+    /// Names this request in `task.approve`.
+    pub approval: u64,
+    /// The destination.
+    pub host: String,
+    /// The port.
+    pub port: u16,
+}
+
+/// A waiting connection was allowed or refused.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ApprovalDecided {
+    /// The request.
+    pub approval: u64,
+    /// The decision.
+    pub allowed: bool,
+    /// The deciding token's name, or what decided in a person's place.
+    pub by: String,
+}

@@ -1,0 +1,120 @@
+//! What the host tells the guest about the agents that it may run.
+
+use std::{collections::BTreeMap, fmt, str::FromStr, time::Duration};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// The working folder of every agent.
+pub const WORKSPACE: &str = "/workspace";
+
+/// The worker type of a `task` call that names none.
+pub const DEFAULT_WORKER_TYPE: &str = "general-purpose";
+
+/// The tools that every agent can have.
+pub const BASIC_TOOLS: [&str; 8] =
+    ["ls", "glob", "grep", "read_file", "write_file", "edit_file", "execute", "write_todos"];
+
+/// A model API.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Api {
+    /// OpenAI's Chat Completions, and the many servers that imitate it.
+    Chat,
+    /// OpenAI's Responses.
+    Responses,
+    /// Anthropic's Messages.
+    Anthropic,
+}
+
+impl fmt::Display for Api {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Chat => "chat",
+            Self::Responses => "responses",
+            Self::Anthropic => "anthropic",
+        })
+    }
+}
+
+impl FromStr for Api {
+    type Err = String;
+    fn from_str(text: &str) -> Result<Self, String> {
+        let known = [Self::Chat, Self::Responses, Self::Anthropic];
+        let api = known.into_iter().find(|api| api.to_string() == text);
+        api.ok_or_else(|| format!("{text:?} is not an API: use chat, responses or anthropic"))
+    }
+}
+
+/// A model, less its address and key, which stay on the host.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ModelSpec {
+    /// The user's name for it, by which the proxy routes.
+    pub name: String,
+    /// The provider's name for it.
+    pub id: String,
+    /// The API that it speaks.
+    pub api: Api,
+    /// Tokens that fit in one request and its reply.
+    pub context_window: u64,
+    /// The cap on one reply.
+    pub max_output_tokens: Option<u64>,
+    /// Sent only when set: reasoning models refuse it.
+    pub temperature: Option<f64>,
+    /// Whether it takes pictures.
+    pub vision: bool,
+    /// Further top-level fields of every request, such as the effort of reasoning.
+    pub extra: serde_json::Map<String, Value>,
+}
+
+/// What an agent is and may do: the coordinator's role, or a worker type.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Role {
+    /// Tells the coordinator when to choose this type.
+    pub description: String,
+    /// Added to the system prompt.
+    pub instructions: Option<String>,
+    /// Its model.
+    pub model: ModelSpec,
+    /// Which of the [`BASIC_TOOLS`] it has; all if `None`.
+    pub tools: Option<Vec<String>>,
+    /// Whether its workspace is mounted read-only.
+    pub read_only: bool,
+    /// Narrows the task's allowed destinations to those that also match here.
+    pub allow: Option<Vec<String>>,
+    /// Its limits.
+    pub limits: AgentLimits,
+}
+
+/// The limits of one agent, enforced inside the guest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct AgentLimits {
+    /// Bytes of memory for its commands together.
+    pub memory: Option<u64>,
+    /// Processes and threads of its commands together.
+    pub processes: Option<u32>,
+    /// Wall-clock time.
+    pub time: Option<Duration>,
+    /// Input and output tokens.
+    pub tokens: Option<u64>,
+    /// Model replies in one turn.
+    pub steps: Option<u32>,
+}
+
+/// The agents of a task.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TeamSpec {
+    /// The coordinator's role.
+    pub coordinator: Role,
+    /// Worker types by name. Always holds [`DEFAULT_WORKER_TYPE`].
+    pub worker_types: BTreeMap<String, Role>,
+    /// Workers that run at once; more wait.
+    pub max_concurrent_workers: u32,
+    /// Workers in one turn; more are refused.
+    pub max_workers: u32,
+    /// Processes and threads of all commands together.
+    pub max_processes: u32,
+    /// A JSON Schema that the coordinator's answer must meet.
+    pub output_schema: Option<Value>,
+}

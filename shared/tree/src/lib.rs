@@ -1,0 +1,1 @@
+//! File trees: archives, differences and three-way merges.

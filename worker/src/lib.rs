@@ -1,0 +1,3 @@
+//! The agent loop, its model client and the worker program.
+
+pub mod launch;
