@@ -1,1 +1,38 @@
 //! MicroVMs: set-up, diagnosis, launch and confinement.
+//!
+//! [`setup()`] fills a cache once. [`Machine::open`] checks it, and [`Machine::launch`] starts a
+//! [`Vm`] whose guest dials the host. The host's end of vsock is always a Unix socket.
+//!
+//! The guest finds its program as `/init`, modules to load in name order under `/modules`, the
+//! root image as `/dev/vda` and the task disk as `/dev/vdb`.
+
+mod cache;
+mod confine;
+mod console;
+mod disk;
+mod doctor;
+mod error;
+mod initramfs;
+mod isolation;
+mod keeper;
+mod machine;
+mod program;
+mod qemu;
+mod recipe;
+mod run_dir;
+mod setup;
+mod tsc;
+mod vm;
+mod vsock;
+
+pub use crate::{
+    disk::{MIN_DISK, copy_disk},
+    doctor::{Check, Report, doctor},
+    error::Error,
+    isolation::{Isolation, Level},
+    keeper::Exit,
+    machine::{MAX_CPUS, MIN_MEMORY, Machine, VmConfig},
+    run_dir::sweep,
+    setup::{Progress, SetupError, setup},
+    vm::Vm,
+};

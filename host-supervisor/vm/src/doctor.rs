@@ -1,0 +1,143 @@
+//! What works on this host, and how to mend the rest.
+
+use std::{path::Path, process::Command};
+
+use serde::Serialize;
+
+use crate::{Error, Isolation, Level, cache::Cache, confine, isolation, program, recipe};
+
+/// The findings of [`doctor`].
+#[derive(Clone, Debug, Serialize)]
+pub struct Report {
+    /// Whether tasks can run: every required check passed.
+    pub ok: bool,
+    /// The level that their VMs get.
+    pub isolation: Isolation,
+    /// Each thing that was looked at.
+    pub checks: Vec<Check>,
+}
+
+/// One thing that works or does not.
+#[derive(Clone, Debug, Serialize)]
+pub struct Check {
+    /// What was looked at.
+    pub name: &'static str,
+    /// Whether it works.
+    pub ok: bool,
+    /// Whether tasks cannot run without it.
+    pub required: bool,
+    /// What was found.
+    pub detail: String,
+    /// What to do, if it does not work.
+    pub remedy: Option<String>,
+}
+
+/// What was found, and on failure also the remedy.
+type Finding = Result<String, (String, String)>;
+
+impl Check {
+    fn required(name: &'static str, finding: Finding) -> Self {
+        let (detail, remedy) = match finding {
+            Ok(detail) => (detail, None),
+            Err((detail, remedy)) => (detail, Some(remedy)),
+        };
+        Self { name, ok: remedy.is_none(), required: true, detail, remedy }
+    }
+
+    fn optional(name: &'static str, finding: Finding) -> Self {
+        Self { required: false, ..Self::required(name, finding) }
+    }
+}
+
+/// Examines this host and `cache`. It blocks, for a trial boot if KVM has not been tried yet.
+pub fn doctor(cache: &Path) -> Report {
+    let cache = Cache::new(cache);
+    let isolation = match (program::QEMU.find(), cache.product(&recipe::KERNEL)) {
+        (Ok(qemu), Ok(kernel)) => isolation::detect(&cache, &qemu, &kernel),
+        _ => isolation::obstacle()
+            .unwrap_or_else(|| Isolation::emulated("KVM is untried without QEMU and the kernel")),
+    };
+
+    let mut checks = vec![Check::required("qemu", qemu())];
+    checks.extend(recipe::ALL.map(|recipe| {
+        let product = cache.product(recipe).map(|path| path.display().to_string());
+        Check::required(recipe.name, product.map_err(with_remedy))
+    }));
+    checks.push(Check::optional("set-up tools", tools()));
+    checks.push(Check::optional("kvm", kvm(&isolation)));
+    checks.push(Check::optional("landlock", landlock()));
+    Report { ok: checks.iter().all(|check| check.ok || !check.required), isolation, checks }
+}
+
+/// Splits a message of the form "what failed; what to do".
+fn with_remedy(error: Error) -> (String, String) {
+    let message = error.to_string();
+    let (detail, remedy) =
+        message.rsplit_once("; ").unwrap_or((&message, "check the file's permissions"));
+    (detail.into(), remedy.into())
+}
+
+fn qemu() -> Finding {
+    let path = program::QEMU.find().map_err(with_remedy)?;
+    let ask = |question: &[&str]| {
+        let output = Command::new(&path).args(question).output();
+        output
+            .map(|output| String::from_utf8_lossy(&output.stdout).into_owned())
+            .unwrap_or_default()
+    };
+    if ask(&["-device", "help"]).contains("vhost-user-vsock-device") {
+        Ok(ask(&["--version"]).lines().next().unwrap_or_default().into())
+    } else {
+        Err((
+            format!("{} does not run, or lacks vhost-user-vsock-device", path.display()),
+            "install QEMU 7.2 or newer with `sudo apt-get install qemu-system-x86`".into(),
+        ))
+    }
+}
+
+fn tools() -> Finding {
+    let tools = recipe::ALL.into_iter().flat_map(|recipe| recipe.tools);
+    let mut missing: Vec<_> =
+        tools.filter(|tool| tool.find().is_err()).map(|tool| tool.package).collect();
+    missing.sort_unstable();
+    missing.dedup();
+    match missing.join(" ") {
+        list if list.is_empty() => Ok("all installed".into()),
+        list => Err((format!("missing: {list}"), format!("run `sudo apt-get install {list}`"))),
+    }
+}
+
+fn kvm(isolation: &Isolation) -> Finding {
+    let remedy = "for speed and a hardware boundary, turn on virtualisation in the firmware or \
+        the cloud's settings, join the group `kvm`, and run `skep setup`";
+    match isolation.level {
+        Level::Kvm => Ok(isolation.reason.clone()),
+        Level::Emulated => Err((isolation.reason.clone(), remedy.into())),
+    }
+}
+
+fn landlock() -> Finding {
+    if confine::has_landlock() {
+        Ok("QEMU and the vsock device see only their own files".into())
+    } else {
+        Err((
+            "QEMU and the vsock device can open all the files of their user".into(),
+            "use Linux 5.13 or newer, with `landlock` in the kernel's `lsm=` list".into(),
+        ))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_empty_cache_is_not_ok_and_each_failure_has_a_remedy() {
+        let cache = tempfile::tempdir().unwrap();
+        let report = doctor(cache.path());
+        assert!(!report.ok);
+        let kernel = report.checks.iter().find(|check| check.name == "kernel").unwrap();
+        assert_eq!(kernel.remedy.as_deref(), Some("run `skep setup`"));
+        assert!(report.checks.iter().all(|check| check.ok == check.remedy.is_none()));
+    }
+}

@@ -1,0 +1,65 @@
+//! Why a VM or its disk could not be made.
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
+
+/// Why a VM or its disk could not be made.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// A program of the host is missing.
+    #[error("{program} is not installed; install it with `sudo apt-get install {package}`")]
+    NotInstalled {
+        /// The program.
+        program: &'static str,
+        /// The Debian or Ubuntu package that holds it.
+        package: &'static str,
+    },
+    /// The cache lacks something.
+    #[error("the {part} is not in {}; run `skep setup`", cache.display())]
+    NotSetUp {
+        /// What is missing.
+        part: &'static str,
+        /// The cache.
+        cache: PathBuf,
+    },
+    /// The image that a disk was made on is gone.
+    #[error(
+        "the task's root image {digest} is not in {}; set SKEP_CACHE to the cache that has it",
+        cache.display()
+    )]
+    UnknownImage {
+        /// The image.
+        digest: String,
+        /// The cache.
+        cache: PathBuf,
+    },
+    /// No guest can run in a VM of this shape.
+    #[error("{0}")]
+    Shape(String),
+    /// Another VM holds the disk or the run folder.
+    #[error("another VM is still using {}; wait for its task to end, or cancel it", .0.display())]
+    InUse(PathBuf),
+    /// The host refused something.
+    #[error("cannot {action} {}: {cause}", path.display())]
+    Io {
+        /// What was tried.
+        action: &'static str,
+        /// On which file.
+        path: PathBuf,
+        /// The host's answer.
+        cause: io::Error,
+    },
+}
+
+/// Adds the action and the file to an error of the host.
+pub(crate) trait Context<T> {
+    fn cannot(self, action: &'static str, path: impl AsRef<Path>) -> Result<T, Error>;
+}
+
+impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
+    fn cannot(self, action: &'static str, path: impl AsRef<Path>) -> Result<T, Error> {
+        self.map_err(|cause| Error::Io { action, path: path.as_ref().into(), cause: cause.into() })
+    }
+}

@@ -1,0 +1,45 @@
+//! The host's programs that Skep runs, and the packages that hold them.
+
+use std::{env, ffi::OsString, os::unix::fs::PermissionsExt, path::PathBuf};
+
+use crate::Error;
+
+/// A program of the host.
+#[derive(Clone, Copy, Debug)]
+pub struct Program {
+    pub name: &'static str,
+    pub package: &'static str,
+}
+
+pub const QEMU: Program = Program::new("qemu-system-x86_64", "qemu-system-x86");
+pub const MKFS: Program = Program::new("mkfs.btrfs", "btrfs-progs");
+pub const MMDEBSTRAP: Program = Program::new("mmdebstrap", "mmdebstrap");
+pub const OBJCOPY: Program = Program::new("objcopy", "binutils");
+pub const SQFSTAR: Program = Program::new("sqfstar", "squashfs-tools");
+pub const XZ: Program = Program::new("xz", "xz-utils");
+pub const ZSTD: Program = Program::new("zstd", "zstd");
+
+impl Program {
+    const fn new(name: &'static str, package: &'static str) -> Self {
+        Self { name, package }
+    }
+
+    /// Its absolute path.
+    pub fn find(self) -> Result<PathBuf, Error> {
+        env::split_paths(&search_path())
+            .map(|folder| folder.join(self.name))
+            .filter(|path| {
+                path.metadata()
+                    .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+            })
+            .find_map(|path| std::path::absolute(path).ok())
+            .ok_or(Error::NotInstalled { program: self.name, package: self.package })
+    }
+}
+
+/// `PATH` and then the `sbin` folders, which Debian leaves out for users who are not root.
+pub fn search_path() -> OsString {
+    let mut path = env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
+    path.push(":/usr/local/sbin:/usr/sbin:/sbin");
+    path
+}

@@ -1,0 +1,27 @@
+#!/bin/bash
+# Builds the default root image as out/root.squashfs. `skep setup` runs this in a scratch folder
+# that holds root.packages and root-configure.sh.
+set -euo pipefail
+
+unset "${!PYTHON@}" SOURCE_DATE_EPOCH
+
+packages=$(grep -v '^#' root.packages | paste -sd,)
+
+# The hook is passed as text because mmdebstrap's namespace may be unable to read this folder.
+# shellcheck disable=SC2016
+ROOT_CONFIGURE=$(cat root-configure.sh) mmdebstrap \
+    --mode="$MMDEBSTRAP_MODE" --variant=apt --format=tar --architectures=amd64 \
+    --include="$packages" \
+    --aptopt='Acquire::Retries "3"' \
+    --aptopt='APT::Sandbox::User "root"' \
+    --dpkgopt='path-exclude=/usr/share/doc/*' \
+    --dpkgopt='path-include=/usr/share/doc/*/copyright' \
+    --dpkgopt='path-exclude=/usr/share/info/*' \
+    --dpkgopt='path-exclude=/usr/share/locale/*' \
+    --dpkgopt='path-exclude=/usr/share/man/*' \
+    --customize-hook='chroot "$1" sh -euc "$ROOT_CONFIGURE"' \
+    trixie - ${SKEP_DEBIAN_MIRROR:+"$SKEP_DEBIAN_MIRROR"} >root.tar
+
+# LZ4 in small blocks, because an emulated guest pays for every byte that it decompresses.
+echo "compressing the image"
+sqfstar -quiet -no-progress -comp lz4 -b 32768 out/root.squashfs <root.tar
