@@ -1,1 +1,29 @@
 //! File trees: archives, differences and three-way merges.
+//!
+//! All is synchronous and streams file contents. Names are bytes. A [`Tree`] is reached through its
+//! directory descriptor, and no operation follows a symbolic link. docs/files.md has the rules.
+
+mod archive;
+mod change;
+mod content;
+mod error;
+mod git;
+mod ignored;
+mod lines;
+mod merge;
+mod node;
+mod omission;
+mod patch;
+mod path;
+mod tree;
+
+pub use archive::{
+    Caps, PackOptions, Saved, Summary, Totals, extract, pack, pack_texts, validate, write_changes,
+};
+pub use change::{Change, Scope, Status, changes, touched};
+pub use error::{Error, Result};
+pub use merge::{Conflict, ConflictKind, Merge, Policy, Region, Sides, Strategy, merge};
+pub use omission::{Omission, Omissions, Reason, Trust};
+pub use patch::diff;
+pub use path::RelPath;
+pub use tree::Tree;

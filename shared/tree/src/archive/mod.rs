@@ -1,0 +1,73 @@
+//! Trees as tar archives.
+//!
+//! A changes archive is a tar that starts with the volume label [`CHANGES_LABEL`]. Its entries are
+//! laid over the input in order, and a character device, as in an overlay, deletes its path.
+
+mod extract;
+mod index;
+mod pack;
+mod read;
+mod saved;
+mod write;
+
+use serde::Serialize;
+
+pub use self::{
+    extract::extract,
+    index::validate,
+    pack::{PackOptions, pack, pack_texts},
+    saved::Saved,
+    write::write_changes,
+};
+use crate::{Error, Omissions, Result};
+
+const BLOCK: usize = 512;
+const CHANGES_LABEL: &[u8] = b"skep-changes 1";
+const LABEL_TYPE: u8 = b'V';
+
+/// The most that an archive may hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Caps {
+    /// Files, folders and links.
+    pub entries: u64,
+    /// Bytes in files, not counting holes.
+    pub bytes: u64,
+}
+
+impl Default for Caps {
+    fn default() -> Self {
+        Self { entries: 1_000_000, bytes: 64 << 30 }
+    }
+}
+
+/// How much an archive holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Totals {
+    /// Files, folders and links.
+    pub entries: u64,
+    /// Bytes in files, not counting holes.
+    pub bytes: u64,
+}
+
+impl Totals {
+    /// Counts one more entry.
+    fn add(&mut self, bytes: u64, caps: Caps) -> Result<()> {
+        self.entries += 1;
+        self.bytes = self.bytes.saturating_add(bytes);
+        within(self.entries, caps.entries, "entries")?;
+        within(self.bytes, caps.bytes, "bytes")
+    }
+}
+
+fn within(amount: u64, cap: u64, unit: &'static str) -> Result<()> {
+    if amount <= cap { Ok(()) } else { Err(Error::TooLarge { cap, unit }) }
+}
+
+/// What was packed or extracted.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Summary {
+    /// What was written.
+    pub totals: Totals,
+    /// What was not.
+    pub omitted: Omissions,
+}

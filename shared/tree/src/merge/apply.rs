@@ -1,0 +1,303 @@
+//! Carries out a plan, all or nothing.
+//!
+//! All that is new is first written under temporary names beside its place, which is the only part
+//! that needs much disk. Renames then swap it in. Each is undone if a later one fails.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    io::Write,
+    time::SystemTime,
+};
+
+use rustix::{
+    fs::{self, AtFlags, FileType, Gid, Mode, RenameFlags, Timespec, Uid},
+    io::{self, Errno},
+};
+
+use super::{
+    Sources,
+    plan::{Origin, Step, Target},
+};
+use crate::{
+    Error, RelPath, Result, Tree, Trust,
+    error::Context,
+    node::{Kind, Node, Shared, Source},
+    tree::timestamps,
+};
+
+/// A file's time is trusted to be near the clock's if it is at most this many seconds ahead.
+const NEAR_FUTURE: i64 = 600;
+
+/// One undoable change to the tree.
+enum Operation {
+    Rename(RelPath, RelPath),
+    Exchange(RelPath, RelPath),
+    /// Gives a folder with the first node's mode and owner those of the second.
+    Restyle(RelPath, Node, Node),
+}
+
+struct Transaction<'a> {
+    sources: &'a Sources<'a>,
+    now: Timespec,
+    /// Hold what is new before the swap, and what is old after it.
+    temporaries: Vec<RelPath>,
+    first_names: HashMap<(Shared, u32), RelPath>,
+    operations: Vec<Operation>,
+}
+
+pub(super) fn apply(sources: &Sources<'_>, steps: &BTreeMap<RelPath, Step>) -> Result<()> {
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    let mut transaction = Transaction {
+        sources,
+        now: Timespec { tv_sec: now.as_secs() as i64, tv_nsec: now.subsec_nanos().into() },
+        temporaries: Vec::new(),
+        first_names: HashMap::new(),
+        operations: Vec::new(),
+    };
+    let result = transaction
+        .stage(steps)
+        .and_then(|()| check_unchanged(sources.ours, steps))
+        .and_then(|()| commit(sources.ours, &transaction.operations));
+    if !matches!(result, Err(Error::Stranded(..))) {
+        for temporary in &transaction.temporaries {
+            // The outcome is settled, and a leftover must not make a finished merge look failed.
+            let _ = sources.ours.remove(temporary);
+        }
+    }
+    result
+}
+
+impl Transaction<'_> {
+    fn stage(&mut self, steps: &BTreeMap<RelPath, Step>) -> Result<()> {
+        // The outermost path that is replaced as a whole, and its temporary name.
+        let mut swapped: Option<(&RelPath, RelPath)> = None;
+        let (mut new_folders, mut restyled) = (Vec::new(), Vec::new());
+        for (path, step) in steps {
+            let staged = match (&swapped, &step.old, &step.new) {
+                (Some((top, temporary)), ..) if path.starts_with(top) => {
+                    temporary.join(path.below(top))?
+                }
+                (_, Some(old), Some(new)) if step.is_folder() => {
+                    let mut new = new.node.clone();
+                    new.mode = self.sources.trust.mode(new.mode) | (new.mode & old.mode);
+                    restyled.push(Operation::Restyle(path.clone(), old.clone(), new));
+                    continue;
+                }
+                (_, old, new) => {
+                    let temporary = self.temporary(path)?;
+                    self.operations.push(match (old, new) {
+                        (None, _) => Operation::Rename(temporary.clone(), path.clone()),
+                        (_, None) => Operation::Rename(path.clone(), temporary.clone()),
+                        _ => Operation::Exchange(temporary.clone(), path.clone()),
+                    });
+                    swapped.insert((path, temporary)).1.clone()
+                }
+            };
+            if let Some(target) = &step.new {
+                let node = self.final_node(target, step.old.as_ref());
+                self.write(&staged, target, &node, path)?;
+                if node.is_folder() {
+                    new_folders.push((staged, node, path));
+                }
+            }
+        }
+        // Folders get their modes last and innermost first, since a mode can forbid writing.
+        for (staged, node, path) in new_folders.into_iter().rev() {
+            let folder = self.sources.ours.folder_of(&staged)?;
+            let timed = folder.set_mtime(staged.name(), node.mtime);
+            timed.and_then(|()| restyle(&folder, staged.name(), &node)).to("create", path)?;
+        }
+        self.operations.extend(restyled.into_iter().rev());
+        Ok(())
+    }
+
+    fn temporary(&mut self, beside: &RelPath) -> Result<RelPath> {
+        let Timespec { tv_sec, tv_nsec } = self.now;
+        let name = format!(".skep-{tv_sec:x}{tv_nsec:08x}-{}", self.temporaries.len());
+        let temporary = beside.parent().join(name)?;
+        self.temporaries.push(temporary.clone());
+        Ok(temporary)
+    }
+
+    fn final_node(&self, target: &Target, old: Option<&Node>) -> Node {
+        let mut node = target.node.clone();
+        node.mode = self.sources.trust.mode(node.mode);
+        if target.outdates_caches {
+            // Python takes a file of the same size and second for the one that it compiled, so the
+            // time must pass that of every version. `make` needs it no earlier than now.
+            let seconds = old.iter().map(|old| old.mtime.tv_sec).chain([node.mtime.tv_sec]);
+            let latest = seconds.filter(|seconds| *seconds < self.now.tv_sec + NEAR_FUTURE).max();
+            node.mtime = match latest {
+                Some(latest) if latest >= self.now.tv_sec => {
+                    Timespec { tv_sec: latest + 1, tv_nsec: 0 }
+                }
+                _ => self.now,
+            };
+        }
+        node
+    }
+
+    /// Makes `node` at `staged`. Errors name `path`, which the user knows.
+    fn write(
+        &mut self,
+        staged: &RelPath,
+        target: &Target,
+        node: &Node,
+        path: &RelPath,
+    ) -> Result<()> {
+        let Sources { ours, theirs, trust, .. } = *self.sources;
+        let (folder, name) = (ours.folder_of(staged)?, staged.name());
+        let mode = Mode::from_raw_mode(node.mode);
+        let made = match &node.kind {
+            Kind::Folder => return fs::mkdirat(&folder, name, Mode::RWXU).to("create", path),
+            Kind::Link(to) => {
+                fs::symlinkat(&**to, &folder, name).and_then(|()| set_owner(&folder, name, node))
+            }
+            Kind::Pipe | Kind::Special => fs::mknodat(&folder, name, FileType::Fifo, mode, 0)
+                .and_then(|()| restyle(&folder, name, node)),
+            Kind::File { shared, .. } => {
+                let key = shared.map(|shared| (shared, node.mode));
+                if let Some(first) = key.and_then(|key| self.first_names.get(&key)) {
+                    let from = ours.folder_of(first)?;
+                    fs::linkat(from, first.name(), &folder, name, AtFlags::empty())
+                        .to("create", path)?;
+                    if !target.outdates_caches {
+                        return Ok(());
+                    }
+                    return folder.set_mtime(name, node.mtime).to("create", path);
+                }
+                self.first_names.extend(key.map(|key| (key, staged.clone())));
+                let mut file = folder.create_file(name).to("create", path)?;
+                let written = match &target.origin {
+                    Origin::Ours(from) => ours.content(from)?.copy_to(&file),
+                    Origin::Theirs(from) => theirs.content(from)?.copy_to(&file),
+                    Origin::Merged(bytes) => file.write_all(bytes),
+                };
+                written.to("write", path)?;
+                // On the host this replaces a user's file; the guest has checkpoints.
+                if trust == Trust::Untrusted {
+                    file.sync_data().to("write", path)?;
+                }
+                // A change of owner clears the setuid bit, so the mode comes after it.
+                let styled = set_owner(&folder, name, node).and_then(|()| fs::fchmod(&file, mode));
+                return styled
+                    .and_then(|()| fs::futimens(&file, &timestamps(node.mtime)))
+                    .to("write", path);
+            }
+        };
+        made.and_then(|()| folder.set_mtime(name, node.mtime)).to("create", path)
+    }
+}
+
+/// Catches an edit that was made since the survey, which the swap would lose.
+fn check_unchanged(ours: &Tree, steps: &BTreeMap<RelPath, Step>) -> Result<()> {
+    let state = |node: &Node| (node.size(), node.mtime, node.mode);
+    for (path, step) in steps {
+        // Staging has itself touched the folders that stay.
+        let stays = step.is_folder() && step.new.is_some();
+        if let Some(old) = step.old.as_ref().filter(|_| !stays)
+            && ours.node(path)?.as_ref().map(state) != Some(state(old))
+        {
+            return Err(Error::Changed(path.clone()));
+        }
+    }
+    Ok(())
+}
+
+fn commit(tree: &Tree, operations: &[Operation]) -> Result<()> {
+    for (done, operation) in operations.iter().enumerate() {
+        if let Err(error) = operation.run(tree) {
+            let undone = operations[..done].iter().rev().map(|done| done.inverse().run(tree));
+            return Err(match undone.fold(None, |first, undone| first.or(undone.err())) {
+                None => error,
+                Some(second) => Error::Stranded(Box::new(error), Box::new(second)),
+            });
+        }
+    }
+    Ok(())
+}
+
+impl Operation {
+    fn run(&self, tree: &Tree) -> Result<()> {
+        match self {
+            Self::Rename(from, to) => rename(&tree.folder_of(to)?, from.name(), to.name())
+                .to("move", format!("{from} to {to}")),
+            Self::Exchange(temporary, path) => {
+                exchange(&tree.folder_of(path)?, temporary.name(), path.name()).to("replace", path)
+            }
+            Self::Restyle(path, _, new) => {
+                restyle(&tree.folder_of(path)?, path.name(), new).to("set the mode of", path)
+            }
+        }
+    }
+
+    fn inverse(&self) -> Self {
+        match self {
+            Self::Rename(from, to) => Self::Rename(to.clone(), from.clone()),
+            Self::Exchange(temporary, path) => Self::Exchange(temporary.clone(), path.clone()),
+            Self::Restyle(path, old, new) => Self::Restyle(path.clone(), new.clone(), old.clone()),
+        }
+    }
+}
+
+/// Renames without replacing. Network filesystems answer `EINVAL` to any flag.
+fn rename(folder: &Tree, from: &[u8], to: &[u8]) -> io::Result<()> {
+    match fs::renameat_with(folder, from, folder, to, RenameFlags::NOREPLACE) {
+        Err(Errno::INVAL) if folder.child(to)?.is_none() => fs::renameat(folder, from, folder, to),
+        other => other,
+    }
+}
+
+fn exchange(folder: &Tree, temporary: &[u8], name: &[u8]) -> io::Result<()> {
+    match fs::renameat_with(folder, temporary, folder, name, RenameFlags::EXCHANGE) {
+        Err(Errno::INVAL) => {
+            let spare = [temporary, b"-old"].concat();
+            rename(folder, name, &spare)?;
+            rename(folder, temporary, name)
+                .or_else(|error| rename(folder, &spare, name).and(Err(error)))?;
+            rename(folder, &spare, temporary)
+        }
+        other => other,
+    }
+}
+
+fn restyle(folder: &Tree, name: &[u8], node: &Node) -> io::Result<()> {
+    set_owner(folder, name, node)?;
+    folder.set_mode(name, node.mode)
+}
+
+/// Only root can give a file away; anyone else's merge leaves it their own.
+fn set_owner(folder: &Tree, name: &[u8], node: &Node) -> io::Result<()> {
+    let Some((user, group)) = node.owner else { return Ok(()) };
+    let (user, group) = (Some(Uid::from_raw(user)), Some(Gid::from_raw(group)));
+    match fs::chownat(folder, name, user, group, AtFlags::SYMLINK_NOFOLLOW) {
+        Err(Errno::PERM | Errno::INVAL) => Ok(()),
+        other => other,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_swap_that_fails_undoes_those_before_it() {
+        let dir = tempfile::tempdir().unwrap();
+        let names = ["new", "replaced", "deleted", "added", "taken"];
+        for name in names {
+            std::fs::write(dir.path().join(name), name).unwrap();
+        }
+        let path = |name| RelPath::new(name).unwrap();
+        let operations = [
+            Operation::Exchange(path("new"), path("replaced")),
+            Operation::Rename(path("deleted"), path("trash")),
+            Operation::Rename(path("added"), path("taken")),
+        ];
+        let error = commit(&Tree::open(dir.path()).unwrap(), &operations).unwrap_err();
+        assert_eq!(error.io_kind(), Some(std::io::ErrorKind::AlreadyExists));
+        assert_eq!(
+            names.map(|name| std::fs::read_to_string(dir.path().join(name)).unwrap()),
+            names
+        );
+    }
+}

@@ -1,0 +1,102 @@
+//! Three-way merges of trees.
+//!
+//! [`survey`] reads the three sides into a description, [`plan`] decides from that alone, and
+//! [`apply`] carries the plan out on our side, all or nothing.
+
+mod apply;
+mod plan;
+mod rename;
+mod report;
+mod survey;
+mod text;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::report::{Conflict, ConflictKind, Merge, Region};
+use crate::{Change, RelPath, Result, Scope, Tree, Trust, node::Source};
+
+/// The trees of a merge.
+#[derive(Clone, Copy, Debug)]
+pub struct Sides<'a> {
+    /// What both started from.
+    pub base: &'a Tree,
+    /// The tree that receives the result.
+    pub ours: &'a Tree,
+    /// The tree whose changes come in.
+    pub theirs: &'a Tree,
+    /// Where ours may differ from the base. Searched only for the new name of a file that theirs
+    /// edited and ours no longer has.
+    pub ours_scope: Scope<'a>,
+}
+
+/// What to do about a conflict.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Strategy {
+    /// Report it, and apply nothing at all.
+    #[default]
+    Fail,
+    /// Keep our side of it. Their other changes to the same file still merge.
+    Ours,
+    /// Take their side of it. Our other changes to the same file stay.
+    Theirs,
+    /// Keep both: between markers in a text, and otherwise with theirs under a name of its own.
+    Markers,
+}
+
+/// The strategy for each path.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Policy {
+    /// For all that `paths` does not cover.
+    pub default: Strategy,
+    /// For a path, or for all that is in a folder. The longest match decides.
+    pub paths: BTreeMap<RelPath, Strategy>,
+}
+
+impl Policy {
+    fn strategy(&self, path: &RelPath) -> Strategy {
+        let nearest = self.paths.iter().rfind(|(folder, _)| path.starts_with(folder));
+        nearest.map_or(self.default, |(_, strategy)| *strategy)
+    }
+}
+
+impl From<Strategy> for Policy {
+    fn from(default: Strategy) -> Self {
+        Self { default, paths: BTreeMap::new() }
+    }
+}
+
+/// Merges `changes`, which lead from the base to theirs, into ours. After an error, or a conflict
+/// that `policy` does not settle, ours is as it was.
+pub fn merge(sides: Sides<'_>, changes: &[Change], policy: &Policy) -> Result<Merge> {
+    let Sides { base, ours, theirs, ours_scope } = sides;
+    run(&Sources { base, ours, theirs, ours_scope, trust: Trust::Trusted }, changes, policy)
+}
+
+/// [`Sides`], where the base and theirs may be archives.
+pub(crate) struct Sources<'a> {
+    pub base: &'a dyn Source,
+    pub ours: &'a Tree,
+    pub theirs: &'a dyn Source,
+    pub ours_scope: Scope<'a>,
+    /// How far theirs is trusted.
+    pub trust: Trust,
+}
+
+pub(crate) fn run(sources: &Sources<'_>, changes: &[Change], policy: &Policy) -> Result<Merge> {
+    let (rows, mut omitted) = survey::survey(sources, changes)?;
+    let plan = plan::plan(&rows, policy)?;
+    for (path, reason) in &plan.overruled {
+        omitted.add(path, *reason);
+    }
+    let applied = plan.conflicts.iter().all(|conflict| conflict.strategy != Strategy::Fail);
+    let mut changed = Vec::new();
+    if applied {
+        apply::apply(sources, &plan.steps)?;
+        let files = plan.steps.into_iter().filter(|(_, step)| !step.is_folder());
+        changed.extend(files.map(|(path, _)| path));
+    }
+    Ok(Merge { applied, changed, conflicts: plan.conflicts, omitted })
+}

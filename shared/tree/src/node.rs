@@ -1,0 +1,134 @@
+//! What is at a path, whether in a live tree or in an archive.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use rustix::fs::{FileType, Stat, Timespec};
+
+use crate::{RelPath, Result, content::Content, error::Context};
+
+/// Somewhere that files can be read from.
+pub(crate) trait Source {
+    /// What is at `path`. Nothing is below a link or a file.
+    fn node(&self, path: &RelPath) -> Result<Option<Node>>;
+    /// The bytes of the regular file at `path`.
+    fn content(&self, path: &RelPath) -> Result<Content>;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Node {
+    pub kind: Kind,
+    /// Permissions, with the setuid, setgid and sticky bits.
+    pub mode: u32,
+    pub mtime: Timespec,
+    /// User and group. Archives have none.
+    pub owner: Option<(u32, u32)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Folder,
+    /// `shared` is set if the file has several names.
+    File {
+        size: u64,
+        shared: Option<Shared>,
+    },
+    Link(Box<[u8]>),
+    Pipe,
+    /// A socket or a device, which means nothing anywhere else.
+    Special,
+}
+
+/// Equal for the hard links of one file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Shared {
+    pub id: u64,
+    pub names: u32,
+}
+
+impl Node {
+    pub fn new(kind: Kind, mode: u32, seconds: i64) -> Self {
+        Self { kind, mode, mtime: Timespec { tv_sec: seconds, tv_nsec: 0 }, owner: None }
+    }
+
+    /// Describes `stat`. `target` is asked only about a symbolic link.
+    pub fn from_stat<E>(
+        stat: &Stat,
+        target: impl FnOnce() -> Result<Box<[u8]>, E>,
+    ) -> Result<Self, E> {
+        let kind = match FileType::from_raw_mode(stat.st_mode) {
+            FileType::Directory => Kind::Folder,
+            FileType::RegularFile => {
+                Kind::File { size: stat.st_size as u64, shared: Shared::from_stat(stat) }
+            }
+            FileType::Symlink => Kind::Link(target()?),
+            FileType::Fifo => Kind::Pipe,
+            _ => Kind::Special,
+        };
+        Ok(Self {
+            kind,
+            mode: stat.st_mode & 0o7777,
+            mtime: Timespec { tv_sec: stat.st_mtime, tv_nsec: stat.st_mtime_nsec as _ },
+            owner: Some((stat.st_uid, stat.st_gid)),
+        })
+    }
+
+    pub fn is_folder(&self) -> bool {
+        self.kind == Kind::Folder
+    }
+
+    /// The size of a regular file.
+    pub fn size(&self) -> Option<u64> {
+        match self.kind {
+            Kind::File { size, .. } => Some(size),
+            _ => None,
+        }
+    }
+
+    pub fn shared(&self) -> Option<Shared> {
+        match self.kind {
+            Kind::File { shared, .. } => shared,
+            _ => None,
+        }
+    }
+}
+
+impl Shared {
+    fn from_stat(stat: &Stat) -> Option<Self> {
+        // An overlay of btrfs subvolumes can give two files the same device and inode numbers.
+        let identity = (stat.st_dev, stat.st_ino, stat.st_size, stat.st_ctime, stat.st_ctime_nsec);
+        (stat.st_nlink > 1).then(|| Self {
+            id: BuildHasherDefault::<DefaultHasher>::new().hash_one(identity),
+            names: stat.st_nlink as _,
+        })
+    }
+}
+
+/// A node, and where to read it.
+#[derive(Clone, Copy)]
+pub(crate) struct Located<'a> {
+    pub source: &'a dyn Source,
+    pub path: &'a RelPath,
+    pub node: &'a Node,
+}
+
+impl Located<'_> {
+    /// Whether both are of one kind and hold the same bytes or link target.
+    pub fn same_content(self, other: Located<'_>) -> Result<bool> {
+        match (self.node.size(), other.node.size()) {
+            (Some(0), Some(0)) => Ok(true),
+            (Some(left), Some(right)) if left == right => {
+                let other = other.source.content(other.path)?;
+                self.source.content(self.path)?.equals(&other).to("read", self.path)
+            }
+            _ => Ok(self.node.kind == other.node.kind),
+        }
+    }
+
+    /// The bytes of a regular file, unless it is binary or too large to treat by lines.
+    pub fn text(self) -> Result<Option<Vec<u8>>> {
+        match self.node.size() {
+            Some(_) => self.source.content(self.path)?.text().to("read", self.path),
+            None => Ok(None),
+        }
+    }
+}
