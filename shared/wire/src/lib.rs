@@ -1,1 +1,38 @@
-//! The model APIs' wire formats.
+//! The wire formats of Chat Completions, Responses and Anthropic Messages, with no I/O.
+//!
+//! The guest writes requests with a [`Transcript`], and the host reads them back with
+//! [`messages`]. Both run a [`Decoder`] over the same response bytes, and so agree on the reply.
+//!
+//! Servers that imitate these APIs differ in every detail, so all reading is lenient: any field
+//! may be absent, and unknown ones are ignored.
+
+mod anthropic;
+mod chat;
+mod decoder;
+mod draft;
+mod failure;
+mod json;
+mod responses;
+mod schema;
+mod sse;
+pub mod tokens;
+mod transcript;
+
+pub use decoder::{Decoded, Decoder, Progress};
+pub use failure::{Failure, FailureKind};
+pub use schema::{AnswerSchema, InvalidSchema};
+use serde_json::Value;
+use skep_shared::{conversation::Message, spec::Api};
+pub use transcript::{Request, Transcript};
+
+/// The conversation in a request's body, system prompt first.
+///
+/// An assistant turn is one message, equal to `Message::from(&reply)` unless the reply had to be
+/// mended to be sent back. Each tool result is a `tool` message. A picture becomes a short text.
+pub fn messages(api: Api, request: &Value) -> Vec<Message> {
+    match api {
+        Api::Chat => chat::request::read(request),
+        Api::Responses => responses::request::read(request),
+        Api::Anthropic => anthropic::request::read(request),
+    }
+}
