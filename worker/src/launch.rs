@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use skep_shared::{
     control::Memory,
-    conversation::{ToolCall, ToolDefinition, ToolResult},
+    conversation::{Entry, ToolCall, ToolDefinition, ToolResult},
     event::{Author, FilesAccessed, Report, Roster},
     id::{AgentId, SnapshotId},
     outcome::Outcome,
@@ -62,7 +62,16 @@ pub enum ToInit {
     Conclude,
     /// The last message. Before it, unless it was interrupted, the agent kills its commands and
     /// saves once more, so that its last checkpoint is its final files.
-    Finished(Outcome),
+    Finished(Outcome, Transcript),
+}
+
+/// A finished agent's conversation, which a worker that continues it takes over.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Transcript {
+    /// As of its last saved step.
+    pub history: Vec<Entry>,
+    /// That step.
+    pub step: u32,
 }
 
 /// From init to an agent.
@@ -78,6 +87,8 @@ pub enum FromInit {
     Objection(Option<String>),
     /// A message to add before the next step. Can come at any time.
     Message(Author, String),
+    /// Something that init saw, for the agent to pass on to the host. Can come at any time.
+    Report(Report),
     /// End now, with this outcome, as [`skep_shared::control::Command::Stop`] describes.
     Stop(Outcome),
 }

@@ -1,0 +1,264 @@
+//! The agent loop: ask the model, run its calls, save the step, until it has an answer.
+//!
+//! Throughout, `Err(outcome)` means that the agent ends early, with that outcome.
+
+mod allowance;
+mod answer;
+mod compaction;
+mod notice;
+mod record;
+mod repetition;
+mod summary;
+mod window;
+
+use std::path::PathBuf;
+
+use skep_shared::{
+    control::Memory,
+    conversation::{Reply, ToolCall, ToolResult},
+    event::{Author, MessageAdded, Purpose, Report, ToolFinished, ToolStarted},
+    outcome::{LimitHit, Outcome, Status},
+    spec::{AgentLimits, ModelSpec},
+};
+use skep_wire::{AnswerSchema, Transcript};
+
+use self::{
+    allowance::Allowance,
+    answer::{Judge, Verdict},
+    record::Record,
+    repetition::Repetition,
+    window::Window,
+};
+use crate::{
+    launch,
+    ports::{Inbox, Model, ModelError, Ran, Sink, Stop, Tools},
+};
+
+/// Who an agent is and where it stands.
+pub struct Setup {
+    /// Its model.
+    pub model: ModelSpec,
+    /// Its whole system prompt.
+    pub system: String,
+    /// Its limits, of which the loop enforces steps and tokens.
+    pub limits: AgentLimits,
+    /// What its answer must meet.
+    pub schema: Option<AnswerSchema>,
+    /// The file that receives history when it is dropped.
+    pub archive: PathBuf,
+    /// Its conversation so far.
+    pub memory: Memory,
+    /// The message that begins this turn.
+    pub prompt: Option<(Author, String)>,
+    /// Whether it lost its VM since `memory`.
+    pub resumed: bool,
+}
+
+/// Runs an agent to its end. Returns how it ended, and its conversation.
+pub async fn run(
+    setup: Setup,
+    model: &impl Model,
+    tools: &impl Tools,
+    sink: &impl Sink,
+    inbox: Inbox,
+    stop: &Stop,
+) -> (Outcome, launch::Transcript) {
+    let Setup { model: spec, memory, prompt, resumed, .. } = setup;
+    let transcript = Transcript::new(&spec, &setup.system, &tools.definitions());
+    let mut agent = Agent {
+        notices: Vec::from_iter(notice::on_waking(&memory, resumed, prompt.is_some())),
+        allowance: Allowance::new(setup.limits, &memory),
+        record: Record::new(sink, transcript, memory.history, memory.step),
+        judge: Judge::new(setup.schema),
+        repetition: Repetition::default(),
+        window: Window::new(&spec),
+        archive: setup.archive,
+        spec,
+        model,
+        tools,
+        sink,
+        inbox,
+        stop,
+    };
+    let outcome = match agent.begin(memory.pending, prompt, resumed).await {
+        Ok(()) => agent.work().await.map_or_else(|early| early, Outcome::completed),
+        Err(early) => early,
+    };
+    (agent.end(outcome).await, agent.record.into_transcript())
+}
+
+struct Agent<'a, M, T, S> {
+    model: &'a M,
+    tools: &'a T,
+    sink: &'a S,
+    inbox: Inbox,
+    stop: &'a Stop,
+    spec: ModelSpec,
+    record: Record<'a, S>,
+    /// What Skep has to say before the next request, if there is one.
+    notices: Vec<String>,
+    allowance: Allowance,
+    judge: Judge,
+    repetition: Repetition,
+    window: Window,
+    archive: PathBuf,
+}
+
+impl<M: Model, T: Tools, S: Sink> Agent<'_, M, T, S> {
+    async fn work(&mut self) -> Result<String, Outcome> {
+        loop {
+            self.stop.check()?;
+            if let Some(answer) = self.conclude().await? {
+                return Ok(answer);
+            }
+            self.enforce(self.allowance.check()).await?;
+            self.deliver().await;
+            let reply = self.think().await?;
+            self.act(reply).await?;
+        }
+    }
+
+    /// The answer, if the last reply is one and nothing stands in its way.
+    async fn conclude(&mut self) -> Result<Option<String>, Outcome> {
+        let Some(reply) = self.record.last_words().filter(|_| self.inbox.is_empty()) else {
+            return Ok(None);
+        };
+        let objection = match self.judge.weigh(reply)? {
+            Verdict::Correct(correction) => correction,
+            Verdict::Accept(answer) => match self.tools.objection().await {
+                Some(objection) => objection,
+                None => return self.stop.check().map(|()| self.inbox.is_empty().then_some(answer)),
+            },
+        };
+        self.notices.push(objection);
+        self.stop.check().map(|()| None)
+    }
+
+    /// Asks for the next reply, saving the last step while the model works.
+    async fn think(&mut self) -> Result<Reply, Outcome> {
+        self.make_room().await?;
+        let mut overflows = 0;
+        loop {
+            let (transcript, step) = (self.record.transcript(), self.record.next_step());
+            let asking = self.stop.or(self.model.ask(transcript, step, Purpose::Step));
+            let (asked, ()) = tokio::join!(biased; asking, self.record.save_step());
+            match asked? {
+                Ok(completion) => {
+                    self.window.calibrate(transcript.tokens(), completion.usage);
+                    self.allowance.spend(1, completion.usage);
+                    return Ok(completion.reply);
+                }
+                Err(ModelError::Overflow(_)) if self.shrink(overflows).await => overflows += 1,
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+
+    /// Runs a reply's calls in order, which finishes its step.
+    async fn act(&mut self, reply: Reply) -> Result<(), Outcome> {
+        let refusal = reply.truncated.then_some(notice::CALL_CUT_OFF);
+        let results = self.run_calls(&reply.calls, refusal).await?;
+        let repeats = self.repetition.observe(&reply.calls, &results);
+        self.record.add_step(reply, results);
+        let warning = self.enforce(repeats).await?;
+        self.notices.extend(warning);
+        Ok(())
+    }
+
+    /// A result for each call. With a `refusal`, none is run. An interruption leaves the step
+    /// unfinished, for a resume to repeat.
+    async fn run_calls(
+        &self,
+        calls: &[ToolCall],
+        refusal: Option<&str>,
+    ) -> Result<Vec<ToolResult>, Outcome> {
+        let together = |call: &ToolCall| self.tools.runs_together(&call.name);
+        let mut all = Vec::with_capacity(calls.len());
+        for batch in calls.chunk_by(|a, b| together(a) && together(b)) {
+            for call in batch {
+                let (tool, arguments) = (call.name.clone(), call.arguments_value());
+                let started = ToolStarted { tool, call: call.id.clone(), arguments };
+                self.sink.report(Report::ToolStarted(started)).await;
+            }
+            self.sink.flush().await;
+            let refusal = refusal.or(self.stop.check().err().map(|_| notice::CALL_NOT_RUN));
+            let Ran { mut results, reports } = match refusal {
+                None => self.tools.run(batch, self.stop.token()).await,
+                Some(_) => Ran::default(),
+            };
+            if let Err(stop @ Outcome { status: Status::Interrupted, .. }) = self.stop.check() {
+                return Err(stop);
+            }
+            results.resize(batch.len(), ToolResult::error(refusal.unwrap_or(notice::CALL_NOT_RUN)));
+            for report in reports {
+                self.sink.report(report).await;
+            }
+            for (call, result) in batch.iter().zip(&results) {
+                let (tool, call, result) = (call.name.clone(), call.id.clone(), result.clone());
+                self.sink.report(Report::ToolFinished(ToolFinished { tool, call, result })).await;
+            }
+            all.append(&mut results);
+        }
+        Ok(all)
+    }
+
+    /// Finishes the step whose reply was recorded before the agent stopped, then adds the prompt.
+    async fn begin(
+        &mut self,
+        pending: Option<Reply>,
+        prompt: Option<(Author, String)>,
+        resumed: bool,
+    ) -> Result<(), Outcome> {
+        match pending {
+            // The user has moved on from the turn that asked for these calls.
+            Some(reply) if prompt.is_some() && !resumed => {
+                let results = self.run_calls(&reply.calls, Some(notice::CALL_NOT_RUN)).await?;
+                self.record.add_step(reply, results);
+            }
+            Some(reply) => self.act(reply).await?,
+            None => {}
+        }
+        if let Some((from, text)) = prompt {
+            self.deliver_notices().await;
+            self.record.add_prompt(MessageAdded { from, text, steer: None }).await;
+        }
+        Ok(())
+    }
+
+    /// Adds all that waits to be said.
+    async fn deliver(&mut self) {
+        self.deliver_notices().await;
+        while let Ok(message) = self.inbox.try_recv() {
+            self.repetition = Repetition::default();
+            self.record.add_message(message).await;
+        }
+    }
+
+    async fn deliver_notices(&mut self) {
+        self.notices.extend(self.record.take_failure().as_deref().map(notice::unsaved));
+        for text in self.notices.drain(..) {
+            self.record.add_message(notice::message(&text)).await;
+        }
+    }
+
+    /// Leaves the agent's last checkpoint equal to its final files.
+    async fn end(&mut self, outcome: Outcome) -> Outcome {
+        if outcome.status == Status::Interrupted {
+            self.record.save_step().await;
+            return outcome;
+        }
+        self.tools.shut_down().await;
+        match self.record.save().await {
+            Err(hit) if outcome.status == Status::Completed => hit.into(),
+            _ => outcome,
+        }
+    }
+
+    /// Reports a limit that was reached, and ends the agent with it.
+    async fn enforce<V>(&self, checked: Result<V, LimitHit>) -> Result<V, Outcome> {
+        if let Err(hit) = &checked {
+            self.sink.report(Report::LimitHit(hit.clone())).await;
+        }
+        Ok(checked?)
+    }
+}

@@ -1,0 +1,127 @@
+//! Decides when a history is too long for the model's window, and which entries give way.
+
+use std::ops::Range;
+
+use skep_shared::{conversation::Entry, outcome::Usage, spec::ModelSpec};
+use skep_wire::{Transcript, tokens};
+
+use super::summary::is_summary;
+
+/// How much of the room for a request is used, since estimates are rough.
+const FILL: f64 = 0.85;
+
+/// The most by which a provider's count is believed to exceed the estimate.
+const MAX_DENSITY: f64 = 2.0;
+
+/// An overflow lowers the budget for good, but not below this.
+const MIN_BUDGET: u64 = 4000;
+
+/// Tokens of a summary's text.
+const MAX_SUMMARY: u64 = 2000;
+
+/// Tokens of the words around a summary, which dropping fewer than cannot shorten a history.
+const FRAME: u64 = 120;
+
+/// Smaller requests that are tried after an overflow.
+const OVERFLOW_RETRIES: u32 = 4;
+
+pub struct Window {
+    /// Tokens that a request may have.
+    budget: u64,
+    /// The provider's tokens for each estimated one.
+    density: f64,
+}
+
+/// The entries that give way to a summary. They are whole entries, so whole steps.
+#[derive(Debug, PartialEq)]
+pub struct Plan {
+    /// Those before this turn's prompt, when the summary comes after it. Often empty.
+    pub earlier: Range<usize>,
+    /// Those whose place the summary takes.
+    pub dropped: Range<usize>,
+    /// The most text in the summary.
+    pub summary_bytes: usize,
+}
+
+/// A history with its sizes. The first entry, which is the task, and the one at `prompt` stay.
+pub struct Layout<'a> {
+    pub history: &'a [Entry],
+    pub transcript: &'a Transcript,
+    pub prompt: usize,
+}
+
+impl Window {
+    pub fn new(model: &ModelSpec) -> Self {
+        let window = model.context_window;
+        let room = window - tokens::reply_room(model).min(window / 2);
+        Self { budget: (room as f64 * FILL) as u64, density: 1.0 }
+    }
+
+    /// Learns from the provider's count of a request. A count below the estimate is not believed:
+    /// Ollama reports what is left after it has cut a request in silence.
+    pub fn calibrate(&mut self, estimate: u64, usage: Usage) {
+        if !usage.estimated {
+            let density = usage.input_tokens as f64 / estimate.max(1) as f64;
+            self.density = density.clamp(1.0, MAX_DENSITY);
+        }
+    }
+
+    /// Estimated tokens that a request may have.
+    pub fn budget(&self) -> u64 {
+        (self.budget as f64 / self.density) as u64
+    }
+
+    /// What to drop before the next request, if it would fill the window.
+    pub fn plan(&self, layout: &Layout) -> Option<Plan> {
+        let total = layout.transcript.tokens();
+        if total <= self.budget() {
+            return None;
+        }
+        // If what must stay is too much already, the provider may know better than the estimate.
+        let sizes = layout.droppable();
+        let room = self.budget().checked_sub(total - sizes.iter().sum::<u64>() + FRAME)?;
+        let summary = MAX_SUMMARY.min(room / 5);
+        // The newest step is what the model is about to act on, so it stays if it fits at all.
+        let newest = sizes.iter().rfind(|&&size| size > 0).filter(|&&size| size <= room - summary);
+        layout.plan(&sizes, (room / 3).max(*newest.unwrap_or(&0)), summary)
+    }
+
+    /// What to drop after the provider refused a request as too long, `retries` times before.
+    pub fn plan_after_overflow(&mut self, layout: &Layout, retries: u32) -> Option<Plan> {
+        let refused = layout.transcript.tokens() as f64 * self.density;
+        self.budget = self.budget.min(((refused * FILL) as u64).max(MIN_BUDGET));
+        let sizes = layout.droppable();
+        let keep = match OVERFLOW_RETRIES.checked_sub(retries + 1)? {
+            0 => 0,
+            _ => sizes.iter().sum::<u64>() / 2,
+        };
+        layout.plan(&sizes, keep, MAX_SUMMARY).or_else(|| layout.plan(&sizes, 0, MAX_SUMMARY))
+    }
+}
+
+impl Layout<'_> {
+    /// The tokens that dropping each entry would free. The list stops short of the messages that
+    /// the model has yet to see.
+    fn droppable(&self) -> Vec<u64> {
+        let seen = |entry: &Entry| matches!(entry, Entry::Step { .. }) || is_summary(entry);
+        let end = self.history.iter().rposition(seen).map_or(0, |last| last + 1);
+        let freed = |(index, size)| if index == 0 || index == self.prompt { 0 } else { size };
+        self.transcript.entry_tokens().take(end).enumerate().map(freed).collect()
+    }
+
+    /// Drops all but the newest `keep` tokens, if that makes the history shorter.
+    fn plan(&self, sizes: &[u64], keep: u64, summary: u64) -> Option<Plan> {
+        let mut kept = 0;
+        let cut = 1 + sizes.iter().rposition(|size| {
+            kept += size;
+            kept > keep
+        })?;
+        let gain = sizes[..cut].iter().sum::<u64>().checked_sub(FRAME)?;
+        let summary_bytes = summary.min(gain / 3) as usize * tokens::BYTES;
+        let (earlier, dropped) = match (1..cut).contains(&self.prompt) {
+            true => (1..self.prompt, self.prompt + 1..cut),
+            false => (1..1, 1..cut),
+        };
+        Some(Plan { earlier, dropped, summary_bytes })
+    }
+}

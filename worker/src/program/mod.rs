@@ -1,0 +1,153 @@
+//! The process of an agent: connects the loop to the host, to init and to the cell's tools.
+
+mod cell;
+mod descriptors;
+pub(crate) mod host;
+mod init;
+
+use std::{io, os::fd::OwnedFd, path::PathBuf, process::ExitCode};
+
+use skep_shared::{
+    frame::{self, Caps, Reader, Writer},
+    outcome::{Outcome, Status},
+    spec::{ModelSpec, WORKSPACE},
+};
+use skep_tools::Toolbox;
+use skep_wire::{AnswerSchema, InvalidSchema, tokens};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::UnixStream,
+    sync::mpsc,
+};
+use tokio_vsock::VsockStream;
+
+use self::{cell::Cell, host::HostLink, init::InitLink};
+use crate::{
+    agent::{self, Setup},
+    client::Client,
+    launch::{FromInit, Launch, SCRATCH, ToInit, Transcript},
+    ports::{Inbox, Stop},
+    prompt,
+};
+
+/// Messages that wait for an agent's next step.
+const INBOX: usize = 1024;
+
+/// Why an agent's process could not do its work.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// Init's first message was not a launch.
+    #[error("init sent no launch")]
+    NoLaunch,
+    /// The link to init failed.
+    #[error("the link to init failed: {0}")]
+    Init(#[from] frame::Error),
+    /// A descriptor, the runtime or the tools could not be set up.
+    #[error("the agent could not start: {0}")]
+    Start(#[from] io::Error),
+    /// The model client could not be built.
+    #[error("the model client could not be built: {0}")]
+    Client(#[from] reqwest::Error),
+    /// The output schema does not compile.
+    #[error(transparent)]
+    Schema(#[from] InvalidSchema),
+}
+
+/// Where an agent works.
+pub struct Place {
+    /// Its working folder.
+    pub workspace: PathBuf,
+    /// Its folder for long output and dropped history.
+    pub scratch: PathBuf,
+    /// The cgroup of its commands.
+    pub cgroup: Option<OwnedFd>,
+}
+
+/// Runs the agent that init launches, as [`crate::launch`] describes.
+pub fn main() -> ExitCode {
+    let served = descriptors::inherit().map_err(Error::from).and_then(|inherited| {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let served = runtime.block_on(async {
+            let init = std::os::unix::net::UnixStream::from(inherited.init);
+            init.set_nonblocking(true)?;
+            let (workspace, scratch) = (WORKSPACE.into(), SCRATCH.into());
+            let place = Place { workspace, scratch, cgroup: Some(inherited.cgroup) };
+            let host = VsockStream::new(inherited.host.into())?;
+            serve(host, UnixStream::from_std(init)?, place).await
+        });
+        // A file tool that was cancelled may still hold a thread.
+        runtime.shutdown_background();
+        served
+    });
+    served.map_or_else(
+        |error| {
+            eprintln!("skep-agent: {error}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+/// Runs one agent over its two links, from init's launch to its last message.
+pub async fn serve(
+    host: impl AsyncRead + AsyncWrite + Send + 'static,
+    init: UnixStream,
+    place: Place,
+) -> Result<(), Error> {
+    let (reader, writer) = init.into_split();
+    let mut reader = Reader::new(reader, Caps::TRUSTED);
+    let FromInit::Launch(launch) = reader.receive().await? else { return Err(Error::NoLaunch) };
+    let (stop, (messages, inbox)) = (Stop::default(), mpsc::channel(INBOX));
+    let host = HostLink::open(host, messages.clone(), stop.clone());
+    let init = InitLink::open(reader, Writer::new(writer), host.clone(), messages, stop.clone());
+
+    let ended = run(*launch, place, &host, &init, inbox, &stop).await;
+    let (outcome, transcript) = ended.unwrap_or_else(|error| {
+        (Outcome::stopped(Status::Failed, error.to_string()), Transcript::default())
+    });
+    host.finish(outcome.clone()).await;
+    Ok(init.tell(ToInit::Finished(outcome, transcript)).await?)
+}
+
+async fn run(
+    launch: Launch,
+    place: Place,
+    host: &HostLink,
+    init: &InitLink,
+    inbox: Inbox,
+    stop: &Stop,
+) -> Result<(Outcome, Transcript), Error> {
+    let system = prompt::system(&launch, &place.workspace);
+    let Launch { agent, role, memory, .. } = launch;
+    let client = Client::new(&role.model, host.clone(), memory.step > 0)?;
+    let archive = place.scratch.join(format!("history/{agent}.txt"));
+    let toolbox = Toolbox::new(skep_tools::Config {
+        workspace: place.workspace,
+        scratch: place.scratch,
+        cgroup: place.cgroup,
+        env: launch.env,
+        tools: role.tools,
+        vision: role.model.vision,
+        read_only: role.read_only,
+        max_result_bytes: max_result_bytes(&role.model),
+    })?;
+    let cell = Cell { host, init, toolbox, delegated: launch.delegated };
+    let setup = Setup {
+        model: role.model,
+        system,
+        limits: role.limits,
+        schema: launch.output_schema.as_ref().map(AnswerSchema::new).transpose()?,
+        archive,
+        memory,
+        prompt: launch.prompt,
+        resumed: launch.resumed,
+    };
+    let (outcome, transcript) = agent::run(setup, &client, &cell, &cell, inbox, stop).await;
+    // Only a worker's conversation can be handed on.
+    Ok((outcome, agent.parent().map(|_| transcript).unwrap_or_default()))
+}
+
+/// A twelfth of the window, so that a step of several calls fits in a small one.
+fn max_result_bytes(model: &ModelSpec) -> usize {
+    (model.context_window / 12).clamp(256, 12_000) as usize * tokens::BYTES
+}
