@@ -154,7 +154,7 @@ impl Running {
         self.wait_until(kind, |_| true)
     }
 
-    /// Waits for its first `--json` line of a type that also passes `test`. Deltas count.
+    /// Waits for its first `--json` line of a type that also passes `test`; with `--deltas`, those too.
     #[track_caller]
     pub fn wait_until(&self, kind: &str, test: impl Fn(&Value) -> bool) -> Value {
         let mut offset = 0;

@@ -1,0 +1,120 @@
+//! Merges through real overlays, and every way to settle a conflict.
+
+use skep_tests::*;
+
+pub const MERGED: &str = r#""merge":"merged""#;
+pub const CONFLICT: &str = r#""merge":"conflict""#;
+const DISCARDED: &str = r#""merge":"discarded""#;
+
+pub fn settle(worker: usize, action: &str) -> Reply {
+    call("settle_worker", json!({"worker": format!("worker-{worker}"), "action": action}))
+}
+
+fn does(command: &str) -> [Reply; 2] {
+    [sh(command), say("Done")]
+}
+
+#[test]
+fn conflicts_change_nothing_until_they_are_settled_in_one_of_five_ways() {
+    // Each rival collides with the first worker on line 5, and also makes a change that is clean.
+    let rival = |file| format!("sed -i '5s/.*/rival/; 50s/.*/clean/' {file}");
+    let conflict = |file| task(file).gives(CONFLICT).gives(&format!(r#""path":"{file}""#));
+    let lines = |file| sh(&format!("grep '[^0-9]' {file} | cut -d' ' -f1"));
+    let model = Model::new([
+        sh("for file in apart ours theirs markers back discard deleted; do seq 100 > $file; done"),
+        task("first")
+            .gives(MERGED)
+            .and(task("apart").gives(MERGED))
+            .and(conflict("ours").gives("rival").gives("first"))
+            .and(conflict("theirs"))
+            .and(conflict("markers"))
+            .and(conflict("back"))
+            .and(conflict("discard"))
+            .and(conflict("deleted")),
+        lines("apart").prints("first\napart"),
+        sh("! grep -l clean *").prints(""),
+        say("Finished too early"),
+        settle(3, "ours").gives(MERGED).and(lines("ours").prints("first\nclean")),
+        settle(4, "theirs").gives(MERGED).and(lines("theirs").prints("rival\nclean")),
+        settle(5, "markers"),
+        lines("markers").prints("<<<<<<<\nfirst\n=======\nrival\n>>>>>>>\nclean"),
+        settle(6, "hand_back").with("text", "Keep both").gives(MERGED),
+        lines("back").prints("both\nclean"),
+        settle(7, "discard").gives(DISCARDED).and(lines("discard").prints("first")),
+        settle(8, "theirs").gives(MERGED).and(sh("test ! -e deleted")),
+        settle(7, "merge").gives("worker-7").lacks(MERGED),
+        say("Settled"),
+    ])
+    .agent("first", does("sed -i '5s/.*/first/' *"))
+    .agent("apart", does("sed -i '95s/.*/apart/' apart"))
+    .agent("ours", does(&rival("ours")))
+    .agent("theirs", does(&rival("theirs")))
+    .agent("markers", does(&rival("markers")))
+    .agent("back", [
+        sh(&rival("back")),
+        say("Done"),
+        sh("grep -q apart apart; grep -q first back; seq 100 | sed '5s/.*/both/; 50s/.*/clean/' > back"),
+        say("Mended"),
+    ])
+    .agent("discard", does(&rival("discard")))
+    .agent("deleted", does("rm deleted"));
+
+    let events = Skep::with(&model).run("Collide").finish().completed();
+    assert_eq!(events.end()["answer"], "Settled");
+    let merges = events.of("merge.finished");
+    let conflicts: Vec<_> = merges[..8].iter().map(|merge| &merge["conflicts"]).collect();
+    let expected =
+        json!([[], [], ["ours"], ["theirs"], ["markers"], ["back"], ["discard"], ["deleted"]]);
+    assert_eq!(json!(conflicts), expected);
+    assert_has(model.requests_of("back")[2].said().concat(), "Keep both");
+}
+
+#[test]
+fn held_alternatives_are_inspected_and_only_the_best_is_merged() {
+    let held = |name| task(name).with("merge", "hold").gives(r#""merge":"held""#);
+    let diff = |worker: &str| call("worker_diff", json!({"worker": worker}));
+    let model = Model::new([
+        sh("echo slow > sort"),
+        held("Try quick").and(held("Try heap")),
+        sh("cat sort").prints("slow"),
+        diff("worker-1").gives("-slow\n+quick").and(diff("worker-2").gives("-slow\n+heap")),
+        settle(2, "merge").gives(MERGED).and(settle(1, "discard").gives(DISCARDED)),
+        sh("ls; cat sort").prints("sort\nheap"),
+        task("Install").gives("dropped_outside_workspace").gives("/opt/tool"),
+        sh("test ! -e /opt/tool; test -e /usr/bin/yes"),
+        task("Install").with("keep_outside", true).gives(MERGED),
+        sh("cat /opt/tool; test ! -e /usr/bin/yes").prints("tool"),
+        say("Chose"),
+    ])
+    .agent("Try quick", does("echo quick > sort; touch pivot"))
+    .agent("Try heap", does("echo heap > sort"))
+    .agent("Install", does("echo tool > /opt/tool; rm /usr/bin/yes"));
+    Skep::with(&model).run("Compare").finish().completed();
+}
+
+#[test]
+fn caches_ignored_files_and_the_git_index_cause_no_conflict() {
+    let works = |name| {
+        does(&format!(
+            "echo '# {name}' >> {name}.py; touch test_all.py; echo {name} > run.log
+             pytest -q -k {name}; git status --short; test -d __pycache__ -a -d .pytest_cache"
+        ))
+    };
+    let model = Model::new([
+        sh("git init -q; git add .; git -c user.name=T -c user.email=t@test commit -qm Start"),
+        task("Left").gives(MERGED).and(task("Right").gives(MERGED)),
+        sh("git diff --name-only; git fsck --no-progress").prints("left.py\nright.py"),
+        say("Clean"),
+    ])
+    .agent("Left", works("left"))
+    .agent("Right", works("right"));
+    let skep = Skep::with(&model);
+    skep.write("in/.gitignore", "*.log\n");
+    skep.write(
+        "in/test_all.py",
+        "import left, right\ndef test_left(): pass\ndef test_right(): pass\n",
+    );
+    skep.write("in/left.py", "");
+    skep.write("in/right.py", "");
+    skep.run("Test").args(["--dir", "in"]).finish().completed();
+}
