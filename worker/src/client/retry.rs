@@ -72,3 +72,24 @@ impl From<ModelFailure> for Setback {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn waits(asked: Option<Duration>, jitter: f64) -> Vec<u128> {
+        let wait = |tries| Setback::Passing(String::new(), asked).wait(tries, true, jitter).ok();
+        (1..).map_while(wait).map(|wait| wait.as_millis()).collect()
+    }
+
+    #[test]
+    fn waits_double_with_jitter_and_come_to_an_end() {
+        assert_eq!(waits(None, 0.0), [250, 500, 1000, 2000, 4000]);
+        assert_eq!(waits(None, 1.0), [500, 1000, 2000, 4000, 8000]);
+    }
+
+    #[test]
+    fn no_wait_is_shorter_than_the_provider_asked() {
+        assert_eq!(waits(Some(Duration::from_secs(3)), 0.0), [3000, 3000, 3000, 3000, 4000]);
+    }
+}
