@@ -1,0 +1,152 @@
+//! Starts commands, learns how they end, and kills them with all that they started.
+
+mod cgroup;
+mod reaper;
+mod spawn;
+
+use std::{
+    collections::BTreeMap,
+    ffi::{CStr, CString},
+    fs::File,
+    io,
+    os::fd::{AsFd, OwnedFd},
+    path::Path,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use rustix::{
+    fs::Access,
+    pipe::PipeFlags,
+    process::{Pid, Signal, WaitStatus},
+};
+use skep_shared::outcome::LimitHit;
+use tokio::{net::unix::pipe, sync::oneshot};
+
+use self::{
+    cgroup::{Cgroups, Lease},
+    reaper::Reaper,
+    spawn::Spawn,
+};
+use crate::files::open;
+
+/// Runs the commands of one agent.
+pub struct Shell {
+    env: Vec<CString>,
+    /// Opened once, before any command could put something else in its place.
+    null: File,
+    reaper: Reaper,
+    cgroups: Option<Arc<Cgroups>>,
+    /// Without cgroups, the process groups that may still have members.
+    process_groups: Mutex<Vec<Pid>>,
+}
+
+/// A running command.
+pub struct Command {
+    /// Its standard output and error, in the order of writing.
+    pub output: pipe::Receiver,
+    /// How its shell ended.
+    pub exit: oneshot::Receiver<WaitStatus>,
+    /// All of its processes.
+    pub family: Family,
+}
+
+/// The processes of one command. Dropping this lets them run on.
+pub enum Family {
+    Cgroup(Lease),
+    /// A process can leave this, by `setsid`.
+    ProcessGroup(Pid),
+}
+
+impl Family {
+    pub async fn kill(&self) {
+        match self {
+            Self::Cgroup(lease) => lease.kill().await,
+            Self::ProcessGroup(leader) => kill_group(*leader),
+        }
+    }
+}
+
+impl Shell {
+    pub fn new(env: &BTreeMap<String, String>, cgroup: Option<OwnedFd>) -> io::Result<Self> {
+        let env = env.iter().map(|(name, value)| CString::new(format!("{name}={value}")));
+        Ok(Self {
+            env: env.collect::<Result<_, _>>()?,
+            null: File::open("/dev/null")?,
+            reaper: Reaper::start()?,
+            cgroups: cgroup.map(Cgroups::start).transpose()?,
+            process_groups: Mutex::default(),
+        })
+    }
+
+    pub fn start(&self, script: &CStr, workspace: &Path) -> io::Result<Command> {
+        // A command may have deleted it, and without it none could mend that.
+        let folder = open::folder_or_create(workspace)?;
+        let (output, input) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC)?;
+        let output = pipe::Receiver::from_owned_fd(output)?;
+        let lease = self.cgroups.as_ref().map(Cgroups::lease).transpose()?;
+        let entrance = lease.as_ref().map(Lease::entrance).transpose()?;
+        let (program, name) = shell();
+        let spawn = Spawn {
+            program,
+            arguments: &[name, c"-c", script],
+            env: &self.env,
+            folder: folder.as_fd(),
+            input: self.null.as_fd(),
+            output: input.as_fd(),
+            cgroup: entrance.as_ref().map(File::as_fd),
+        };
+        let (pid, exit) = self.reaper.adopt(|| spawn.run())?;
+        let family = lease.map(Family::Cgroup).unwrap_or_else(|| {
+            let mut groups = lock(&self.process_groups);
+            groups.retain(|&group| rustix::process::test_kill_process_group(group).is_ok());
+            groups.push(pid);
+            Family::ProcessGroup(pid)
+        });
+        Ok(Command { output, exit, family })
+    }
+
+    /// The limits that commands have run into since this was last asked.
+    pub async fn limits_hit(&self) -> Vec<LimitHit> {
+        match &self.cgroups {
+            Some(cgroups) => cgroups.limits_hit().await,
+            None => Vec::new(),
+        }
+    }
+
+    pub async fn kill_all(&self) {
+        self.signal_all();
+        if let Some(cgroups) = &self.cgroups {
+            cgroups.emptied().await;
+        }
+    }
+
+    fn signal_all(&self) {
+        lock(&self.process_groups).drain(..).for_each(kill_group);
+        if let Some(cgroups) = &self.cgroups {
+            cgroups.signal_all();
+        }
+    }
+}
+
+impl Drop for Shell {
+    fn drop(&mut self) {
+        self.signal_all();
+    }
+}
+
+/// The shell's path and name. Looked up each time, since a command can install bash.
+fn shell() -> (&'static CStr, &'static CStr) {
+    let places = [c"/bin/bash", c"/usr/bin/bash", c"/usr/local/bin/bash"];
+    let bash = places.into_iter().find(|&path| rustix::fs::access(path, Access::EXEC_OK).is_ok());
+    bash.map_or((c"/bin/sh", c"sh"), |path| (path, c"bash"))
+}
+
+fn kill_group(leader: Pid) {
+    // It fails only if none is left.
+    let _ = rustix::process::kill_process_group(leader, Signal::KILL);
+}
+
+/// Nothing here leaves its data half changed, so poison means nothing.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
