@@ -1,0 +1,37 @@
+# Each target works on a fresh Debian or Ubuntu machine that has Rust.
+
+TARGET_DIR := $(abspath $(or $(CARGO_TARGET_DIR),target))
+
+export SKEP_BIN := $(TARGET_DIR)/debug/skep
+
+.PHONY: run test lint test-peers bench fuzz setup build packages
+
+run: setup
+	examples/run
+
+# Cargo unifies features over the targets that it is asked for, so the build asks for the tests too
+# and nothing is compiled twice.
+test: TARGETS := --tests
+test: setup
+	cargo test --workspace --locked --no-fail-fast
+
+lint: packages
+	.ci/lint
+
+test-peers: setup
+	tests/peers/run
+
+bench: setup
+	tests/bench/run
+
+fuzz: packages
+	fuzz/run
+
+setup: build
+	"$$SKEP_BIN" setup
+
+build: packages
+	cargo build --workspace --locked --bins $(TARGETS)
+
+packages:
+	@.ci/packages
