@@ -1,16 +1,28 @@
 #!/bin/bash
 # Builds the default root image as out/root.squashfs. `skep setup` runs this in a scratch folder
-# that holds root.packages and root-configure.sh.
+# that holds root.packages and root-configure.sh, and says in ROOT_PRIVILEGE how it acts as root.
 set -euo pipefail
 
 unset "${!PYTHON@}" SOURCE_DATE_EPOCH
 
 packages=$(grep -v '^#' root.packages | paste -sd,)
 
+# mmdebstrap's own mounts need a second user id, so with only one the devices are bound here.
+# shellcheck disable=SC2016
+case $ROOT_PRIVILEGE in
+contained-root) mode=(--mode=root) ;;
+own-namespace)
+    mode=(--mode=root --skip=chroot/mount
+        --extract-hook='for d in null urandom; do touch "$1/dev/$d"; mount --bind "/dev/$d" "$1/dev/$d"; done'
+        --customize-hook='umount "$1/dev/null" "$1/dev/urandom"')
+    ;;
+*) mode=(--mode=unshare) ;;
+esac
+
 # The hook is passed as text because mmdebstrap's namespace may be unable to read this folder.
 # shellcheck disable=SC2016
 ROOT_CONFIGURE=$(cat root-configure.sh) mmdebstrap \
-    --mode="$MMDEBSTRAP_MODE" --variant=apt --format=tar --architectures=amd64 \
+    --variant=apt --format=tar --architectures=amd64 \
     --include="$packages" \
     --aptopt='Acquire::Retries "3"' \
     --aptopt='APT::Sandbox::User "root"' \
@@ -20,7 +32,7 @@ ROOT_CONFIGURE=$(cat root-configure.sh) mmdebstrap \
     --dpkgopt='path-exclude=/usr/share/locale/*' \
     --dpkgopt='path-exclude=/usr/share/man/*' \
     --customize-hook='chroot "$1" sh -euc "$ROOT_CONFIGURE"' \
-    trixie - ${SKEP_DEBIAN_MIRROR:+"$SKEP_DEBIAN_MIRROR"} >root.tar
+    "${mode[@]}" trixie - ${SKEP_DEBIAN_MIRROR:+"$SKEP_DEBIAN_MIRROR"} >root.tar
 
 # LZ4 in small blocks, because an emulated guest pays for every byte that it decompresses.
 echo "compressing the image"

@@ -7,7 +7,10 @@ use std::{
     fmt,
     fs::File,
     io::{self, PipeReader, PipeWriter, Read},
-    os::{fd::OwnedFd, unix::net::UnixListener},
+    os::{
+        fd::OwnedFd,
+        unix::{net::UnixListener, process::ExitStatusExt},
+    },
     process::Child,
     sync::{Arc, Mutex, PoisonError},
     thread,
@@ -38,6 +41,8 @@ const CONSOLE_PAUSE: Duration = Duration::from_millis(2);
 pub struct Exit {
     /// Which process ended, and how.
     pub cause: String,
+    /// Whether that process died of a signal, rather than ending by itself.
+    pub killed: bool,
     /// The end of the output of the guest's console, QEMU and the vsock device.
     pub console: String,
 }
@@ -131,7 +136,7 @@ impl Keeper {
 
     /// Collects the console until a process ends. Nothing of the VM is left when this returns.
     pub fn watch(mut self) -> Exit {
-        let cause = loop {
+        let (cause, killed) = loop {
             let mut watched = [
                 PollFd::new(&self.vmm.handle, PollFlags::IN),
                 PollFd::new(&self.device.handle, PollFlags::IN),
@@ -141,8 +146,8 @@ impl Keeper {
             if !watched[2].revents().is_empty() {
                 self.read_console();
             }
-            if let Some(cause) = self.cause_of_end() {
-                break cause;
+            if let Some(end) = self.end() {
+                break end;
             }
             thread::sleep(CONSOLE_PAUSE);
         };
@@ -151,7 +156,7 @@ impl Keeper {
             self.read_console();
         }
         let console = self.console.lock().unwrap_or_else(PoisonError::into_inner).text();
-        Exit { cause, console }
+        Exit { cause, killed, console }
     }
 
     fn read_console(&mut self) {
@@ -162,15 +167,19 @@ impl Keeper {
         }
     }
 
-    fn cause_of_end(&mut self) -> Option<String> {
-        match (self.device.child.try_wait(), self.vmm.child.try_wait()) {
-            (Ok(None), Ok(None)) => None,
-            (Ok(Some(status)), _) => Some(format!("the VM's vsock device ended ({status})")),
+    /// Which process has ended and how, and whether by a signal.
+    fn end(&mut self) -> Option<(String, bool)> {
+        let (process, status) = match (self.device.child.try_wait(), self.vmm.child.try_wait()) {
+            (Ok(None), Ok(None)) => return None,
+            (Ok(Some(status)), _) => ("the VM's vsock device", status),
             (_, Ok(Some(status))) if status.success() => {
-                Some("the guest's kernel stopped or panicked".into())
+                return Some(("the guest's kernel stopped or panicked".into(), false));
             }
-            (_, Ok(Some(status))) => Some(format!("QEMU ended ({status})")),
-            (Err(error), _) | (_, Err(error)) => Some(format!("the VM was lost: {error}")),
-        }
+            (_, Ok(Some(status))) => ("QEMU", status),
+            (Err(error), _) | (_, Err(error)) => {
+                return Some((format!("the VM was lost: {error}"), false));
+            }
+        };
+        Some((format!("{process} ended ({status})"), status.signal().is_some()))
     }
 }

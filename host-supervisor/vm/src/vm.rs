@@ -78,6 +78,7 @@ impl Vm {
         let exit = self.exit.clone().wait_for(Option::is_some).await.map(|exit| exit.clone());
         exit.ok().flatten().unwrap_or_else(|| Exit {
             cause: "the thread that kept the VM panicked".into(),
+            killed: false,
             console: self.console_tail(),
         })
     }

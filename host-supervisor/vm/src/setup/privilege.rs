@@ -45,10 +45,16 @@ impl Privilege {
             shell.args(OWN_NAMESPACE).arg("bash");
             confine::pretend_to_chown(&mut shell)?;
         }
-        let mode = if let Self::ContainedRoot = self { "root" } else { "unshare" };
+        let name = match self {
+            Self::Unneeded => "none",
+            Self::Root => "root",
+            Self::ContainedRoot => "contained-root",
+            Self::OwnNamespace => "own-namespace",
+            Self::SubordinateIds => "subordinate-ids",
+        };
         // Subordinate users may be unable to enter the cache.
         let temporary = if let Self::SubordinateIds = self { "/var/tmp".as_ref() } else { scratch };
-        shell.env("MMDEBSTRAP_MODE", mode).env("TMPDIR", temporary);
+        shell.env("ROOT_PRIVILEGE", name).env("TMPDIR", temporary);
         Ok(shell)
     }
 
