@@ -1,0 +1,38 @@
+//! Attribute names. OpenTelemetry's GenAI conventions are not stable yet, so all are here.
+
+pub const OPERATION: &str = "gen_ai.operation.name";
+pub const PROVIDER: &str = "gen_ai.provider.name";
+pub const CONVERSATION: &str = "gen_ai.conversation.id";
+pub const AGENT_ID: &str = "gen_ai.agent.id";
+pub const AGENT_NAME: &str = "gen_ai.agent.name";
+pub const REQUEST_MODEL: &str = "gen_ai.request.model";
+pub const RESPONSE_ID: &str = "gen_ai.response.id";
+pub const RESPONSE_MODEL: &str = "gen_ai.response.model";
+pub const FINISH_REASONS: &str = "gen_ai.response.finish_reasons";
+pub const INPUT_MESSAGES: &str = "gen_ai.input.messages";
+pub const OUTPUT_MESSAGES: &str = "gen_ai.output.messages";
+pub const INPUT_TOKENS: &str = "gen_ai.usage.input_tokens";
+pub const OUTPUT_TOKENS: &str = "gen_ai.usage.output_tokens";
+pub const CACHE_READ_TOKENS: &str = "gen_ai.usage.cache_read.input_tokens";
+pub const CACHE_WRITE_TOKENS: &str = "gen_ai.usage.cache_creation.input_tokens";
+pub const TOOL_NAME: &str = "gen_ai.tool.name";
+pub const TOOL_CALL: &str = "gen_ai.tool.call.id";
+pub const ERROR_TYPE: &str = "error.type";
+
+// What LangSmith, Phoenix and Langfuse need besides.
+pub const SYSTEM: &str = "gen_ai.system";
+pub const INPUT: &str = "input.value";
+pub const OUTPUT: &str = "output.value";
+pub const SESSION: &str = "session.id";
+pub const THREAD: &str = "langsmith.metadata.thread_id";
+pub const LANGSMITH_KIND: &str = "langsmith.span.kind";
+pub const OPENINFERENCE_KIND: &str = "openinference.span.kind";
+
+/// Starts the names of Skep's own, which are the fields of its events.
+pub const SKEP: &str = "skep.";
+pub const SEQ: &str = "skep.seq";
+pub const SOURCE: &str = "skep.source";
+pub const STATUS: &str = "skep.status";
+pub const COST: &str = "skep.cost";
+pub const ESTIMATED: &str = "skep.usage_estimated";
+pub const OMITTED_SPANS: &str = "skep.omitted_spans";

@@ -1,0 +1,81 @@
+//! An OTLP receiver that keeps what it accepts.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering},
+};
+
+use axum::{
+    Router,
+    body::Bytes,
+    http::{HeaderMap, StatusCode, Uri},
+};
+use opentelemetry_proto::tonic::{
+    collector::trace::v1::ExportTraceServiceRequest, common::v1::any_value::Value, trace::v1::Span,
+};
+use prost::Message;
+use skep_trace::Tracer;
+use tokio::{net::TcpListener, sync::watch};
+
+pub struct Request {
+    pub uri: Uri,
+    pub headers: HeaderMap,
+    spans: Vec<Span>,
+}
+
+pub struct Collector {
+    pub url: String,
+    pub accepted: watch::Receiver<Vec<Request>>,
+}
+
+impl Collector {
+    /// `status` answers a request by its number and its size.
+    pub async fn start(status: fn(usize, usize) -> u16) -> Self {
+        let (sender, accepted) = watch::channel(Vec::new());
+        let count = Arc::new(AtomicUsize::new(0));
+        let receive = move |uri: Uri, headers: HeaderMap, body: Bytes| async move {
+            let status = status(count.fetch_add(1, Ordering::Relaxed), body.len());
+            if status == 200 {
+                let resources = ExportTraceServiceRequest::decode(body).unwrap().resource_spans;
+                let scopes = resources.into_iter().flat_map(|it| it.scope_spans);
+                let spans = scopes.flat_map(|it| it.spans).collect();
+                sender.send_modify(|all| all.push(Request { uri, headers, spans }));
+            }
+            StatusCode::from_u16(status).unwrap()
+        };
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        tokio::spawn(axum::serve(listener, Router::new().fallback(receive)).into_future());
+        Self { url, accepted }
+    }
+
+    pub fn tracer(&self) -> Tracer {
+        crate::tracer(&[("OTEL_EXPORTER_OTLP_ENDPOINT", &self.url)])
+    }
+
+    pub fn spans(&self) -> Vec<Span> {
+        self.accepted.borrow().iter().flat_map(|request| request.spans.clone()).collect()
+    }
+
+    /// The last span of this name.
+    pub fn span(&self, name: &str) -> Span {
+        self.spans().into_iter().rfind(|span| span.name == name).expect(name)
+    }
+
+    /// Each span as `name < parent's name`. Every parent must be there.
+    pub fn nesting(&self) -> Vec<String> {
+        let spans = self.spans();
+        let name = |id: &Vec<u8>| &spans.iter().find(|span| span.span_id == *id).unwrap().name;
+        let children = spans.iter().filter(|span| !span.parent_span_id.is_empty());
+        children.map(|span| format!("{} < {}", span.name, name(&span.parent_span_id))).collect()
+    }
+}
+
+pub fn attribute(span: &Span, key: &str) -> String {
+    let pair = span.attributes.iter().find(|pair| pair.key == key).expect(key);
+    match pair.value.clone().unwrap().value.unwrap() {
+        Value::StringValue(text) => text,
+        Value::IntValue(number) => number.to_string(),
+        other => format!("{other:?}"),
+    }
+}
