@@ -35,6 +35,9 @@ pub enum Command {
     Export(SnapshotId),
     /// Deletes every snapshot but these. Answered by [`Answer::Done`].
     Prune(BTreeSet<SnapshotId>),
+    /// Deletes these snapshots, except any that a cell stands on. It comes during a turn, so that a
+    /// long one does not fill the disk, and has no answer.
+    Forget(BTreeSet<SnapshotId>),
     /// Flushes the task disk. Answered by [`Answer::Done`]; the host then kills the VM.
     Shutdown,
 }

@@ -98,7 +98,7 @@ pub struct ToolDefinition {
 }
 
 /// A message as the proxy saw it in a request, in the shape of OpenTelemetry's GenAI conventions.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Message {
     /// `system`, `user`, `assistant` or `tool`.
     pub role: String,
@@ -107,7 +107,7 @@ pub struct Message {
 }
 
 /// A piece of a [`Message`].
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
 #[allow(missing_docs, reason = "the conventions define these")]
 pub enum Part {

@@ -180,6 +180,11 @@ impl<W: AsyncWrite + Unpin> Writer<W> {
         self.queue_raw(&serde_json::to_vec(message)?, payload)
     }
 
+    /// Whether frames wait for a [`flush`](Self::flush).
+    pub fn has_queued(&self) -> bool {
+        !self.queued.is_empty()
+    }
+
     /// Writes all that is queued. Cancel-safe.
     pub async fn flush(&mut self) -> Result<(), Error> {
         while !self.queued.is_empty() {

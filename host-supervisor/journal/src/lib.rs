@@ -1,1 +1,47 @@
-//! The append-only record of every task.
+//! The journal: one SQLite file that holds every task's events and the orders that wait for it.
+//!
+//! Events are append-only, numbered without gaps, and on disk before anyone can read them. Several
+//! processes can share the file.
+
+mod error;
+mod inbox;
+mod recorder;
+mod schema;
+mod signals;
+mod subscription;
+mod tasks;
+mod threads;
+
+use std::{path::Path, sync::Arc};
+
+pub use self::{
+    error::Error,
+    inbox::Posted,
+    recorder::Recorder,
+    schema::VERSION,
+    subscription::{Changes, Item, Subscription},
+    tasks::{Created, NewTask, Page, Progress, TaskRow},
+};
+use self::{signals::Signals, threads::Threads};
+
+/// A handle on the journal. Clones share one writer, which commits waiting writes together.
+#[derive(Clone)]
+pub struct Journal {
+    threads: Arc<Threads>,
+    signals: Arc<Signals>,
+}
+
+impl Journal {
+    /// Opens the journal at `path`, and makes it if it is missing.
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        let signals = Arc::<Signals>::default();
+        let threads = Arc::new(Threads::start(path, Arc::clone(&signals))?);
+        Ok(Self { threads, signals })
+    }
+}
+
+impl std::fmt::Debug for Journal {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Journal").finish_non_exhaustive()
+    }
+}

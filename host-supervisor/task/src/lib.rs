@@ -1,1 +1,34 @@
-//! The supervisor: settings, the queue and the driver of each task.
+//! The supervisor: it takes tasks, queues them, and drives each in its own VM.
+//!
+//! A caller's wish becomes a durable order in the task's inbox. Whichever process holds the task's
+//! lock carries the orders out, and all that follows goes to the journal. So `skep run`,
+//! `skep serve` and any number of other commands can share one data folder.
+
+mod audit;
+mod caller;
+mod driver;
+mod error;
+mod guest;
+mod home;
+mod options;
+mod plan;
+mod protocol;
+mod quantity;
+mod queue;
+mod recall;
+mod settings;
+mod spec;
+mod supervisor;
+mod webhook;
+
+pub use skep_journal::{Item, Subscription};
+
+pub use self::{
+    caller::Caller,
+    error::{Code, Error},
+    options::{Options, WorkerType},
+    protocol::*,
+    quantity::{Size, Span},
+    settings::{ServeSettings, Settings},
+    supervisor::{Files, Mode, Supervisor},
+};

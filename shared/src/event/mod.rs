@@ -48,6 +48,7 @@ pub enum Source {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type")]
 #[allow(missing_docs, reason = "each payload is documented")]
+#[allow(clippy::large_enum_variant, reason = "the largest is also among the commonest")]
 pub enum Kind {
     #[serde(rename = "turn.started")]
     TurnStarted(TurnStarted),
@@ -55,6 +56,8 @@ pub enum Kind {
     TurnFinished(TurnFinished),
     #[serde(rename = "vm.ready")]
     VmReady(VmReady),
+    #[serde(rename = "policy.applied")]
+    PolicyApplied(PolicyApplied),
     #[serde(rename = "agent.started")]
     AgentStarted(AgentStarted),
     #[serde(rename = "agent.finished")]

@@ -1,5 +1,7 @@
 //! The facts that the host observes itself.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +17,8 @@ pub struct TurnStarted {
     pub turn: u32,
     /// The user's words.
     pub prompt: String,
+    /// The `message` of the call that asked for this turn.
+    pub message: Option<u64>,
     /// Whether this continues an interrupted turn.
     pub resumed: bool,
     /// The coordinator's model.
@@ -55,6 +59,36 @@ pub struct VmReady {
     pub kernel: String,
     /// The guest's network interfaces, by the guest's word.
     pub interfaces: Vec<String>,
+}
+
+/// The terms on which a turn runs. Its clock starts here.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct PolicyApplied {
+    /// Its limits, by the names of their options.
+    pub limits: BTreeMap<String, String>,
+    /// The allowed destinations.
+    pub allow: Vec<String>,
+    /// Whether any of them is a wildcard or a range.
+    pub broad: bool,
+    /// Pinned names and their addresses.
+    pub pins: BTreeMap<String, String>,
+    /// Each secret's variable, and the hosts that get its value.
+    pub secrets: BTreeMap<String, Vec<String>>,
+    /// Whether a person is asked about destinations that are not listed.
+    pub approve_unlisted: bool,
+    /// Whether a person is asked even about those that are.
+    pub approve_listed: bool,
+    /// The variables that were handed to the guest as they are.
+    pub env: Vec<String>,
+    /// Read-only paths of the workspace.
+    pub read_only: Vec<String>,
+    /// Paths that stay writable inside those.
+    pub writable: Vec<String>,
+    /// Each model, and the endpoint that serves it unless it is scripted.
+    pub models: BTreeMap<String, Option<String>>,
+    /// Whether the task was declared to have both sensitive inputs and untrusted content.
+    pub risky: bool,
 }
 
 /// What a model's reply is for.

@@ -1,0 +1,231 @@
+//! The table of tasks: who owns each, what was asked, and a running summary of its events.
+
+use jiff::Timestamp;
+use rusqlite::{Connection, OptionalExtension, Row, params};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use skep_shared::{
+    event::{Event, Kind, TurnFinished},
+    id::TaskId,
+    outcome::Usage,
+};
+
+use crate::{Error, Journal, inbox, recorder, subscription};
+
+/// A task to add.
+#[derive(Debug)]
+pub struct NewTask {
+    /// Its id.
+    pub id: TaskId,
+    /// Its owner.
+    pub team: String,
+    /// Makes adding idempotent within the team.
+    pub request_id: Option<String>,
+    /// What was asked. The journal does not read it.
+    pub spec: Value,
+    /// The first order in its inbox.
+    pub order: Option<Value>,
+    /// The task whose events, up to this `seq`, it starts with.
+    pub history: Option<(TaskId, u64)>,
+}
+
+/// What adding a task did.
+#[derive(Debug)]
+pub enum Created {
+    /// It was added, with this id for its first order.
+    New(Option<u64>),
+    /// Its `request_id` already belongs to this task.
+    Already(Box<TaskRow>),
+}
+
+/// A task as it stands.
+#[derive(Clone, Debug)]
+pub struct TaskRow {
+    /// Its id.
+    pub id: TaskId,
+    /// Its owner.
+    pub team: String,
+    /// When it was added.
+    pub created: Timestamp,
+    /// What was asked.
+    pub spec: Value,
+    /// Its events in brief.
+    pub progress: Progress,
+    /// Whether its inbox holds anything.
+    pub has_orders: bool,
+}
+
+impl TaskRow {
+    /// When it last changed.
+    pub fn updated(&self) -> Timestamp {
+        self.progress.updated.map_or(self.created, |updated| updated.max(self.created))
+    }
+}
+
+/// A task's events in brief, kept in step with them so that a list reads no events.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Progress {
+    /// The last event.
+    pub seq: u64,
+    /// Its time.
+    pub updated: Option<Timestamp>,
+    /// The last turn that started.
+    pub turn: u32,
+    /// Whether that turn has yet to finish.
+    pub running: bool,
+    /// What all turns used.
+    pub usage: Usage,
+    /// The `seq` of the last `turn.finished`.
+    pub finished_at: Option<u64>,
+}
+
+impl Progress {
+    pub(crate) fn apply(&mut self, event: &Event) {
+        (self.seq, self.updated) = (event.seq, Some(event.time));
+        match &event.kind {
+            Kind::TurnStarted(started) => (self.turn, self.running) = (started.turn, true),
+            Kind::TurnFinished(_) => (self.running, self.finished_at) = (false, Some(event.seq)),
+            Kind::ModelFinished(finished) => self.usage += finished.usage,
+            _ => {}
+        }
+    }
+}
+
+/// Which tasks to list, newest first.
+#[derive(Clone, Debug, Default)]
+pub struct Page {
+    /// Only this team's.
+    pub team: Option<String>,
+    /// Only those older than this task.
+    pub before: Option<TaskId>,
+    /// At most this many.
+    pub limit: Option<u32>,
+    /// Only those with an open turn or with orders.
+    pub busy: bool,
+}
+
+const COLUMNS: &str = "id, team, created, spec, progress, \
+                       EXISTS (SELECT 1 FROM inbox WHERE task = tasks.id) AS has_orders";
+
+impl Journal {
+    /// Adds a task with its first order or its inherited events, all or nothing.
+    pub async fn create(&self, new: NewTask) -> Result<Created, Error> {
+        self.threads.write(new.id, move |connection| create(connection, &new)).await
+    }
+
+    /// One task.
+    pub async fn task(&self, task: TaskId) -> Result<TaskRow, Error> {
+        let query = move |connection: &Connection| {
+            select(connection, "id = ?", [task.to_string()])?.pop().ok_or(Error::NoTask(task))
+        };
+        self.threads.read(query).await
+    }
+
+    /// The task that this team added under this `request_id`.
+    pub async fn requested(&self, team: &str, request_id: &str) -> Result<Option<TaskRow>, Error> {
+        let (team, request_id) = (team.to_owned(), request_id.to_owned());
+        self.threads.read(move |connection| requested(connection, &team, Some(&request_id))).await
+    }
+
+    /// Several tasks.
+    pub async fn tasks(&self, page: Page) -> Result<Vec<TaskRow>, Error> {
+        let filter = "(?1 IS NULL OR team = ?1)
+            AND (?2 IS NULL OR number < (SELECT number FROM tasks WHERE id = ?2))
+            AND (NOT ?3 OR has_orders OR progress ->> 'running')
+            ORDER BY number DESC LIMIT ?4";
+        let before = page.before.map(String::from);
+        let values = (page.team, before, page.busy, page.limit.map_or(-1, i64::from));
+        self.threads.read(move |connection| select(connection, filter, values)).await
+    }
+
+    /// How the task's last finished turn ended.
+    pub async fn last_finish(&self, row: &TaskRow) -> Result<Option<TurnFinished>, Error> {
+        let (task, Some(seq)) = (row.id, row.progress.finished_at) else { return Ok(None) };
+        let read =
+            self.threads.read(move |connection| subscription::page(connection, task, seq - 1, 1));
+        match read.await?.pop().map(|event| event.kind) {
+            Some(Kind::TurnFinished(finished)) => Ok(Some(finished)),
+            _ => Err(Error::Damaged(format!("event {seq} of task {task} should finish a turn"))),
+        }
+    }
+
+    /// Replaces what was asked.
+    pub async fn set_spec(&self, task: TaskId, spec: Value) -> Result<(), Error> {
+        let change = move |connection: &Connection| {
+            let update = "UPDATE tasks SET spec = ? WHERE id = ?";
+            Ok(connection.execute(update, [spec.to_string(), task.to_string()]).map(drop)?)
+        };
+        self.threads.write(task, change).await
+    }
+
+    /// Deletes a task with its events and orders, and gives their space back.
+    pub async fn remove(&self, task: TaskId) -> Result<(), Error> {
+        let change = move |connection: &Connection| {
+            connection.execute("DELETE FROM tasks WHERE id = ?", [task.to_string()])?;
+            Ok(connection.pragma_query(None, "incremental_vacuum", |_| Ok(()))?)
+        };
+        self.threads.write(task, change).await
+    }
+}
+
+fn create(connection: &Connection, new: &NewTask) -> Result<Created, Error> {
+    if let Some(row) = requested(connection, &new.team, new.request_id.as_deref())? {
+        return Ok(Created::Already(Box::new(row)));
+    }
+    connection.execute(
+        "INSERT INTO tasks (id, team, request_id, created, spec, progress) VALUES (?, ?, ?, ?, ?, '{}')",
+        params![
+            new.id.to_string(),
+            new.team,
+            new.request_id,
+            Timestamp::now().to_string(),
+            new.spec.to_string()
+        ],
+    )?;
+    if let Some((parent, until)) = new.history {
+        for after in 0..until {
+            let event = subscription::page(connection, parent, after, 1)?.pop();
+            let event = event.ok_or(Error::NoTask(parent))?;
+            recorder::append(connection, Event { task: new.id, ..event })?;
+        }
+    }
+    let order = new.order.as_ref().map(|order| inbox::insert(connection, new.id, order));
+    Ok(Created::New(order.transpose()?))
+}
+
+fn requested(
+    connection: &Connection,
+    team: &str,
+    request_id: Option<&str>,
+) -> Result<Option<TaskRow>, Error> {
+    Ok(select(connection, "team = ? AND request_id = ?", (team, request_id))?.pop())
+}
+
+fn select(
+    connection: &Connection,
+    filter: &str,
+    values: impl rusqlite::Params,
+) -> Result<Vec<TaskRow>, Error> {
+    let mut query =
+        connection.prepare_cached(&format!("SELECT {COLUMNS} FROM tasks WHERE {filter}"))?;
+    query.query_and_then(values, parse)?.collect()
+}
+
+fn parse(row: &Row<'_>) -> Result<TaskRow, Error> {
+    let text = |column| row.get::<_, String>(column);
+    Ok(TaskRow {
+        id: serde_json::from_value(text(0)?.into())?,
+        team: text(1)?,
+        created: serde_json::from_value(text(2)?.into())?,
+        spec: serde_json::from_str(&text(3)?)?,
+        progress: serde_json::from_str(&text(4)?)?,
+        has_orders: row.get(5)?,
+    })
+}
+
+pub(crate) fn progress(connection: &Connection, task: TaskId) -> Result<Progress, Error> {
+    let mut query = connection.prepare_cached("SELECT progress FROM tasks WHERE id = ?")?;
+    let json: Option<String> = query.query_row([task.to_string()], |row| row.get(0)).optional()?;
+    Ok(serde_json::from_str(&json.ok_or(Error::NoTask(task))?)?)
+}

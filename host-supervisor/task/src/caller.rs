@@ -1,0 +1,61 @@
+//! Who is calling, and what they may do.
+
+use serde::Deserialize;
+use skep_egress::{Grants, Requester};
+
+use crate::{Code, Error};
+
+/// The team of the tasks that are started at this machine, without a server.
+const LOCAL: &str = "local";
+
+/// The holder of a token, or the operator at this machine.
+#[derive(Clone, Debug)]
+pub struct Caller {
+    pub(crate) name: String,
+    pub(crate) team: String,
+    pub(crate) role: Role,
+    pub(crate) requester: Requester,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Role {
+    /// Reads its team's tasks.
+    Observe,
+    /// Also starts, steers and removes them.
+    #[default]
+    Submit,
+    /// Does so for every team.
+    Admin,
+}
+
+impl Caller {
+    /// The operator at this machine, whose flags are policy and so can widen it.
+    pub fn local() -> Self {
+        Self { requester: Requester::Operator, ..Self::admin(LOCAL) }
+    }
+
+    /// A token that sees every task and is granted every secret in the settings.
+    pub fn admin(name: &str) -> Self {
+        let grants = Grants { allow: None, secrets: vec!["*".to_owned()] };
+        let requester = Requester::Client(grants);
+        Self { name: name.to_owned(), team: name.to_owned(), role: Role::Admin, requester }
+    }
+
+    /// The token's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The one team whose tasks it sees, or `None` for all.
+    pub(crate) fn scope(&self) -> Option<&str> {
+        (self.role != Role::Admin).then_some(&self.team)
+    }
+
+    pub(crate) fn may_act(&self) -> Result<(), Error> {
+        if self.role != Role::Observe {
+            return Ok(());
+        }
+        Err(Code::Forbidden.because(format!("the token {:?} may only observe", self.name)))
+    }
+}

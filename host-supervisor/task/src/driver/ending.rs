@@ -1,0 +1,79 @@
+//! The end of a turn, be it this driver's or that of one that died.
+
+use skep_shared::{
+    event::{Kind, Source, TurnFinished},
+    outcome::{Outcome, Status},
+};
+
+use super::{Driver, turn::OpenTurn};
+use crate::{Error, error::AtPath, spec::Order};
+
+impl Driver {
+    /// Closes the turn that a dead driver left open, if there is one.
+    pub(crate) async fn recover(&mut self) -> Result<(), Error> {
+        let turn = OpenTurn::read(&self.core, self.task).await?;
+        let last = &turn.recollection.turn;
+        if last.number == 0 || last.status.is_some() {
+            return Ok(());
+        }
+        self.core.trace(self.task, last.started_at);
+        self.end_turn(turn, Outcome::stopped(Status::Interrupted, "the supervisor died")).await
+    }
+
+    /// Gives every start its finish, the turn's last of all.
+    pub(super) async fn end_turn(
+        &mut self,
+        mut turn: OpenTurn,
+        mut outcome: Outcome,
+    ) -> Result<(), Error> {
+        let journal = self.core.journal.clone();
+        turn.recollection.catch_up(&journal, self.task, u64::MAX).await?;
+        for (agent, kind) in turn.recollection.unfinished.closing_events(&as_cause(&outcome)) {
+            turn.recorder.queue(agent, Source::Host, kind).await?;
+        }
+
+        let last = &turn.recollection.turn;
+        let interrupted = outcome.status == Status::Interrupted;
+        let resuming = interrupted
+            && turn.spec.served
+            && last.fruitless_resumes < self.core.settings.serve.max_resumes;
+        if resuming {
+            // First, so that no crash can come between the promise to resume and the order.
+            journal.post(self.task, &Order::Resume).await?;
+        } else if interrupted && turn.spec.served {
+            let cause = outcome.error.get_or_insert_default();
+            cause.push_str(&format!("; {} resumes in a row saved no step", last.fruitless_resumes));
+        } else if !interrupted && turn.spec.options.disposable == Some(true) {
+            self.dispose(&turn).await?;
+        }
+
+        let finished = TurnFinished { turn: last.number, outcome, usage: last.usage, resuming };
+        let seq = turn.record(Kind::TurnFinished(finished)).await?;
+        if !resuming {
+            self.core.announce(self.task, seq, &turn.spec.token);
+        }
+        Ok(())
+    }
+
+    /// Deletes the task disk, but never before its files are collected.
+    async fn dispose(&mut self, turn: &OpenTurn) -> Result<(), Error> {
+        self.kill().await;
+        let disk = self.folder.disk();
+        if let Some(snapshot) = turn.recollection.snapshot()
+            && let Err(error) = self.core.export_from(&disk, self.task, &turn.spec, snapshot).await
+        {
+            tracing::warn!(task = %self.task, "its disk stays, since its files were not collected: {error}");
+        } else if disk.exists() {
+            std::fs::remove_file(&disk).at(&disk)?;
+        }
+        Ok(())
+    }
+}
+
+/// The outcome of whatever was still running when the turn ended this way.
+fn as_cause(turn: &Outcome) -> Outcome {
+    match turn.status {
+        Status::Completed => Outcome::stopped(Status::Cancelled, "the turn ended"),
+        _ => turn.clone(),
+    }
+}

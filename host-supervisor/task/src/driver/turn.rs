@@ -1,0 +1,248 @@
+//! A turn, from its first event to its collected files.
+
+use std::{io::Write, sync::Arc, time::Duration};
+
+use skep_egress::{Budget, Gateway, Identity, ModelProxy, Recording};
+use skep_journal::{Changes, Recorder};
+use skep_shared::{
+    control::{self, Command},
+    event::{Kind, Source, TurnStarted},
+    id::TaskId,
+    outcome::{Outcome, Status},
+};
+use tokio::time::timeout;
+
+use super::{Driver, running};
+use crate::{
+    Code, Error, Size,
+    error::AtPath,
+    guest::{Fault, Guest, Links},
+    home::blocking,
+    plan::Plan,
+    recall::Recollection,
+    spec::{Order, Origin, Spec},
+    supervisor::Core,
+};
+
+/// The least time that a guest gets to hand over its files, when little of the turn's is left.
+const EXPORT_PATIENCE: Duration = Duration::from_secs(60);
+
+/// The most time that a guest gets to take in its workspace.
+const IMPORT_PATIENCE: Duration = Duration::from_secs(3600);
+
+/// A turn that has its `turn.started`.
+pub(super) struct OpenTurn {
+    pub spec: Spec,
+    pub recorder: Recorder,
+    pub recollection: Recollection,
+}
+
+impl OpenTurn {
+    pub(super) async fn read(core: &Core, task: TaskId) -> Result<Self, Error> {
+        let spec = Spec::of(&core.journal.task(task).await?)?;
+        let recollection = Recollection::read(&core.journal, task, u64::MAX).await?;
+        Ok(Self { spec, recorder: core.journal.recorder(task), recollection })
+    }
+
+    pub(super) async fn record(&self, kind: Kind) -> Result<u64, Error> {
+        Ok(self.recorder.record(None, Source::Host, kind).await?)
+    }
+}
+
+impl Driver {
+    /// Records the start of the turn that `order` asks for. Without `words` it is the last one again.
+    pub(super) async fn begin_turn(
+        &self,
+        order: u64,
+        words: Option<String>,
+    ) -> Result<OpenTurn, Error> {
+        let mut turn = OpenTurn::read(&self.core, self.task).await?;
+        let last = &turn.recollection.turn;
+        let started = TurnStarted {
+            turn: last.number + u32::from(words.is_some()),
+            resumed: words.is_none(),
+            prompt: words.unwrap_or_else(|| last.prompt.clone()),
+            message: Some(order),
+            model: turn.spec.options.model.clone().unwrap_or_default(),
+        };
+        let seq = turn.record(Kind::TurnStarted(started)).await?;
+        turn.recollection.catch_up(&self.core.journal, self.task, seq).await?;
+        self.core.trace(self.task, seq);
+        Ok(turn)
+    }
+
+    pub(super) async fn run_turn(
+        &mut self,
+        order: u64,
+        words: Option<String>,
+    ) -> Result<(), Error> {
+        let mut turn = self.begin_turn(order, words).await?;
+        let outcome = self.attempt(&mut turn).await.unwrap_or_else(Outcome::from);
+        // Only a dead VM is sure to have stopped.
+        if outcome.status != Status::Completed || !self.stays_awake() || self.guest.is_none() {
+            self.kill().await;
+        }
+        self.end_turn(turn, outcome).await
+    }
+
+    async fn attempt(&mut self, turn: &mut OpenTurn) -> Result<Outcome, Fault> {
+        let (core, task) = (Arc::clone(&self.core), self.task);
+        let mut changes = core.journal.changes(task);
+        let (plan, gateway) = tokio::select! {
+            prepared = self.prepare(turn) => prepared?,
+            outcome = interruption(&core, task, &mut changes) => return Ok(outcome?),
+        };
+        let command = Command::Turn(Box::new(instructions(&plan, &gateway, &turn.recollection)));
+        let budget = Budget { spent: turn.recollection.turn.usage, ..plan.budget };
+        let proxy = ModelProxy::new(
+            plan.routes.clone(),
+            budget,
+            core.outbound.clone(),
+            turn.recorder.clone(),
+        );
+        let proxy = proxy.map_err(|error| Fault::Broken(error.to_string()))?;
+        let (inherited, rate) =
+            (turn.recollection.roster.open.len(), core.settings.limits.events_per_second);
+        let links =
+            Links::new(turn.recorder.clone(), proxy, gateway, plan.team.clone(), inherited, rate);
+
+        let Some(mut guest) = self.guest.take() else {
+            return Err(Fault::Lost("the VM is gone".to_owned()));
+        };
+        turn.record(Kind::PolicyApplied(plan.policy())).await?;
+        let outcome = running::run(self, &mut guest, turn, &plan, &links, &command).await;
+        self.guest = Some(guest);
+        let outcome = outcome?;
+
+        if matches!(outcome, running::End::ByGuest(_)) {
+            let patience =
+                plan.timeout.0.saturating_sub(turn.recollection.turn.elapsed).max(EXPORT_PATIENCE);
+            let collected = tokio::select! {
+                collected = timeout(patience, self.collect(turn, plan.disk)) => matches!(collected, Ok(Ok(()))),
+                _ = interruption(&core, task, &mut changes) => false,
+            };
+            // The files are safe on the task disk, and another VM can fetch them when they are wanted.
+            if !collected {
+                self.kill().await;
+            }
+        }
+        Ok(outcome.into())
+    }
+
+    /// Brings about all that the turn runs on: its plan, its gateway, and a guest with its files.
+    async fn prepare(&mut self, turn: &OpenTurn) -> Result<(Plan, Gateway), Fault> {
+        let core = Arc::clone(&self.core);
+        let (plan, network) =
+            Plan::new(&turn.spec, &core.settings, recording(&core, &turn.spec).await?)?;
+        let outbound = core.outbound.clone();
+        let gateway =
+            Gateway::open(network, &self.identity().await?, outbound, turn.recorder.clone()).await;
+        let gateway = gateway.map_err(Error::from)?;
+
+        let guest = match self.guest.take() {
+            Some(guest) => self.guest.insert(guest),
+            None => {
+                let disk = self.disk(plan.disk, turn.recollection.began).await?;
+                let guest =
+                    Guest::boot(&core, self.task, &disk, &turn.spec.image, plan.shape).await?;
+                turn.record(Kind::VmReady(guest.ready.clone())).await?;
+                self.guest.insert(guest)
+            }
+        };
+        let input = self.folder.input();
+        let files = async {
+            if turn.recollection.began {
+                guest.order(&Command::Prune(turn.recollection.kept())).await
+            } else {
+                guest.import(&input).await
+            }
+        };
+        let stalled =
+            |_| Fault::Broken("the guest stalled while it made its files ready".to_owned());
+        timeout(IMPORT_PATIENCE, files).await.map_err(stalled)??;
+        Ok((plan, gateway))
+    }
+
+    async fn disk(&self, size: Size, holds_files: bool) -> Result<std::path::PathBuf, Error> {
+        let (machine, disk) = (self.core.machine().await?, self.folder.disk());
+        blocking(move || {
+            if !disk.exists() && holds_files {
+                return Err(
+                    Code::Storage.because(format!("the task disk {} is missing", disk.display()))
+                );
+            } else if !disk.exists() {
+                machine.create_disk(&disk, size.0)?;
+            }
+            Ok(disk)
+        })
+        .await
+    }
+
+    /// The task's authority and placeholders, which files from earlier turns may have copied.
+    async fn identity(&self) -> Result<Identity, Error> {
+        let (path, mut draft) = (self.folder.identity(), self.core.home.draft()?);
+        blocking(move || {
+            if let Some(stored) =
+                std::fs::read(&path).ok().and_then(|json| serde_json::from_slice(&json).ok())
+            {
+                return Ok(stored);
+            }
+            let identity = Identity::generate()?;
+            draft.0.write_all(crate::spec::to_json(&identity)?.to_string().as_bytes()).at(&path)?;
+            draft.publish(&path).map(|()| identity)
+        })
+        .await
+    }
+
+    /// Fetches the turn's files while the VM is still up, so that reading them needs no other.
+    async fn collect(&mut self, turn: &OpenTurn, disk: Size) -> Result<(), Error> {
+        let (Some(guest), Some(snapshot)) = (&mut self.guest, turn.recollection.snapshot()) else {
+            return Ok(());
+        };
+        self.core.export(guest, self.task, snapshot, disk).await?;
+        self.folder.keep_only_changes(snapshot);
+        Ok(())
+    }
+}
+
+fn instructions(plan: &Plan, gateway: &Gateway, recollection: &Recollection) -> control::Turn {
+    let turn = &recollection.turn;
+    control::Turn {
+        team: plan.team.clone(),
+        prompt: (!turn.prompted).then(|| turn.prompt.clone()),
+        resumed: turn.prompted,
+        roster: recollection.roster.clone(),
+        memories: recollection.memories(),
+        env: plan.env.clone().into_iter().chain(gateway.env()).collect(),
+        authority: gateway.authority(),
+        read_only: plan.read_only.clone(),
+        writable: plan.writable.clone(),
+    }
+}
+
+/// The replies of the task that this one replays.
+async fn recording(core: &Core, spec: &Spec) -> Result<Option<Arc<Recording>>, Error> {
+    let Some(Origin::Replay(original)) = spec.origin else { return Ok(None) };
+    let mut recording = Recording::default();
+    core.journal.scan(original, 0, |event| recording.add(&event)).await?;
+    Ok(Some(Arc::new(recording)))
+}
+
+/// Resolves when the turn is cancelled or the supervisor stops.
+async fn interruption(core: &Core, task: TaskId, changes: &mut Changes) -> Result<Outcome, Error> {
+    loop {
+        if core
+            .journal
+            .orders(task)
+            .await?
+            .iter()
+            .any(|(_, order): &(u64, Order)| *order == Order::Cancel)
+        {
+            return Ok(running::cancelled());
+        }
+        tokio::select! {
+            () = core.stopping.cancelled() => return Ok(running::supervisor_stopped()),
+            changed = changes.next() => changed?,
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! Why the supervisor refused a call.
+
+use std::{fmt::Display, io, path::Path};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// A refusal, with a stable code for programs and a message that names the cause for people.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    /// The kind.
+    pub code: Code,
+    /// The cause and, where there is one, the remedy.
+    pub message: String,
+}
+
+/// The kinds of refusal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Code {
+    /// The request or the settings are wrong.
+    Invalid,
+    /// The machine is not set up.
+    NotSetUp,
+    /// The caller's token does not allow it.
+    Forbidden,
+    /// No such task or upload, among those that the caller can see.
+    NotFound,
+    /// The task is in no state for it.
+    Conflict,
+    /// A size is over its cap.
+    TooLarge,
+    /// The queue is full. Try again later.
+    QueueFull,
+    /// The supervisor is stopping, or a VM failed. Try again later.
+    Unavailable,
+    /// The journal or the host's disk failed.
+    Storage,
+}
+
+impl Code {
+    /// A refusal of this kind.
+    pub fn because(self, message: impl Display) -> Error {
+        Error { code: self, message: message.to_string() }
+    }
+}
+
+impl From<skep_journal::Error> for Error {
+    fn from(error: skep_journal::Error) -> Self {
+        match error {
+            skep_journal::Error::NoTask(_) => Code::NotFound.because(error),
+            _ => Code::Storage.because(error),
+        }
+    }
+}
+
+/// Names the file in a failure of the data folder.
+pub(crate) trait AtPath<T> {
+    fn at(self, path: &Path) -> Result<T, Error>;
+}
+
+impl<T> AtPath<T> for io::Result<T> {
+    fn at(self, path: &Path) -> Result<T, Error> {
+        self.map_err(|error| {
+            let remedy = match error.kind() {
+                io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+                    "; the disk is full: free some space under SKEP_HOME, then retry"
+                }
+                _ => "",
+            };
+            Code::Storage.because(format!("{}: {error}{remedy}", path.display()))
+        })
+    }
+}

@@ -1,0 +1,192 @@
+//! The connections that a guest opens during a turn. Each is known to be this task's by the socket
+//! that it arrived on, and says in its first frame what it is for.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{Arc, Mutex, PoisonError},
+    time::{Duration, Instant},
+};
+
+use skep_egress::{Gateway, ModelProxy};
+use skep_journal::Recorder;
+use skep_shared::{
+    event::AgentStarted,
+    frame,
+    id::AgentId,
+    link::{Hello, Verdict},
+    outcome::{Limit, LimitHit},
+    spec::TeamSpec,
+    text::shorten,
+};
+use tokio::{
+    net::UnixStream,
+    sync::{Semaphore, watch},
+    time::timeout,
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{Fault, agent, framed, meter::Meter};
+
+/// Connections that one guest may hold open. More are closed at once.
+const MAX_CONNECTIONS: usize = 512;
+
+/// How long a connection may stay silent about its purpose.
+const HELLO_PATIENCE: Duration = Duration::from_secs(30);
+
+/// How the error of a turn begins when its guest broke the protocol.
+pub(crate) const BREACH: &str = "the guest broke the protocol, and its VM was killed";
+
+/// Why a turn must end at once.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Breach {
+    /// No honest guest would have sent this.
+    #[error("{BREACH}: {0}")]
+    Protocol(String),
+    #[error("{}", .0.message)]
+    Limit(LimitHit),
+    #[error(transparent)]
+    Journal(#[from] skep_journal::Error),
+}
+
+impl Breach {
+    pub(crate) fn protocol(what: impl std::fmt::Display) -> Self {
+        Self::Protocol(shorten(&what.to_string(), 300).into_owned())
+    }
+
+    /// A connection that merely closes is no breach.
+    pub(super) fn unless_closed(error: frame::Error) -> Result<(), Self> {
+        match error {
+            frame::Error::Closed | frame::Error::Io(_) => Ok(()),
+            _ => Err(error.into()),
+        }
+    }
+}
+
+impl From<frame::Error> for Breach {
+    fn from(error: frame::Error) -> Self {
+        Self::protocol(error)
+    }
+}
+
+impl From<Breach> for Fault {
+    fn from(breach: Breach) -> Self {
+        Self::Broken(breach.to_string())
+    }
+}
+
+/// What the connections of one turn share.
+pub(crate) struct Links {
+    pub recorder: Recorder,
+    pub proxy: ModelProxy,
+    pub gateway: Gateway,
+    /// The user's words that wait for the coordinator, by their orders.
+    pub steering: watch::Sender<BTreeMap<u64, String>>,
+    /// Once cancelled, no model call runs.
+    pub halted: CancellationToken,
+    /// Once cancelled, every connection ends.
+    pub closed: CancellationToken,
+    team: TeamSpec,
+    agents: Mutex<BTreeSet<AgentId>>,
+    max_agents: usize,
+    /// An agent's link can hold a whole model request in memory, so these have a cap of their own.
+    live_agents: Semaphore,
+    connections: Semaphore,
+    meter: Mutex<Meter>,
+    events_per_second: u32,
+}
+
+impl Links {
+    /// `inherited` workers come from earlier turns, and do not count against this one's cap.
+    pub(crate) fn new(
+        recorder: Recorder,
+        proxy: ModelProxy,
+        gateway: Gateway,
+        team: TeamSpec,
+        inherited: usize,
+        events_per_second: u32,
+    ) -> Arc<Self> {
+        let closed = CancellationToken::new();
+        Arc::new(Self {
+            recorder,
+            proxy,
+            gateway,
+            steering: watch::Sender::default(),
+            halted: closed.child_token(),
+            closed,
+            agents: Mutex::default(),
+            max_agents: 1 + team.max_workers as usize + inherited,
+            // A worker's link can outlast it by a moment, beside that of the next.
+            live_agents: Semaphore::new(1 + 2 * team.max_concurrent_workers as usize),
+            connections: Semaphore::new(MAX_CONNECTIONS),
+            meter: Mutex::new(Meter::new(events_per_second, Instant::now())),
+            events_per_second,
+            team,
+        })
+    }
+
+    /// Serves one connection to its end.
+    pub(crate) async fn serve(self: Arc<Self>, stream: UnixStream) -> Result<(), Breach> {
+        self.count()?;
+        let Ok(_connection) = self.connections.try_acquire() else { return Ok(()) };
+        let (mut reader, mut writer) = framed(stream);
+        let hello = match self
+            .closed
+            .run_until_cancelled(timeout(HELLO_PATIENCE, reader.receive()))
+            .await
+        {
+            Some(Ok(Ok(hello))) => hello,
+            Some(Ok(Err(error))) => return Breach::unless_closed(error),
+            Some(Err(_)) | None => return Ok(()),
+        };
+        match hello {
+            Hello::Control => return Err(Breach::protocol("a second control link")),
+            Hello::Agent { agent, start } => {
+                match (self.live_agents.try_acquire(), self.admit(agent, &start)?) {
+                    (Ok(_live), Ok(())) => {
+                        agent::serve(&self, agent, start, reader, writer).await?
+                    }
+                    (_, verdict) => {
+                        let refusal: Verdict =
+                            verdict.and(Err("too many agents run at once".to_owned()));
+                        self.closed.run_until_cancelled(writer.send(&refusal)).await;
+                    }
+                }
+            }
+            Hello::Lookup { agent, host } => {
+                let answer = async { writer.send(&self.gateway.lookup(agent, &host).await).await };
+                self.closed.run_until_cancelled(answer).await;
+            }
+            Hello::Tunnel { agent, host, port } => {
+                self.closed
+                    .run_until_cancelled(self.gateway.tunnel(agent, &host, port, reader, writer))
+                    .await;
+            }
+        }
+        Ok(())
+    }
+
+    /// Counts a frame or a connection against the rate.
+    pub(super) fn count(&self) -> Result<(), Breach> {
+        if self.meter.lock().unwrap_or_else(PoisonError::into_inner).allows(Instant::now()) {
+            return Ok(());
+        }
+        let message =
+            format!("the guest sent more than {} events a second", self.events_per_second);
+        Err(Breach::Limit(LimitHit { limit: Limit::Events, message }))
+    }
+
+    fn admit(&self, agent: AgentId, start: &AgentStarted) -> Result<Verdict, Breach> {
+        let mut agents = self.agents.lock().unwrap_or_else(PoisonError::into_inner);
+        if start.parent != agent.parent() || agents.contains(&agent) {
+            return Err(Breach::protocol(format!("a forged start of {agent}")));
+        }
+        if agents.len() >= self.max_agents {
+            return Ok(Err(format!(
+                "the turn may start at most {} workers",
+                self.team.max_workers
+            )));
+        }
+        agents.insert(agent);
+        Ok(self.gateway.admit(agent, &start.allow))
+    }
+}

@@ -1,0 +1,250 @@
+//! From a task's options and the operator's settings to all that a turn runs on. A request is
+//! planned once when it arrives, so that mistakes are refused at once, and again for each turn.
+
+mod narrow;
+mod team;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use skep_egress::{
+    Budget, Network, NetworkError, NetworkRequest, NetworkSummary, Recording, Route,
+};
+use skep_shared::{
+    event::PolicyApplied,
+    spec::{TeamSpec, WORKSPACE},
+};
+
+pub(crate) use self::narrow::admit;
+use crate::{Code, Error, Options, Settings, Size, Span, spec::Spec};
+
+const DEFAULT_TIMEOUT: Span = Span::seconds(4 * 3600);
+const DEFAULT_MEMORY: Size = Size::mebibytes(1024);
+const DEFAULT_DISK: Size = Size::mebibytes(8 * 1024);
+const DEFAULT_CPUS: u32 = 2;
+const DEFAULT_MAX_OUTPUT: Size = Size::mebibytes(256);
+const MAX_DISK: Size = Size(1 << 40);
+
+/// The size of a VM.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Shape {
+    pub memory: Size,
+    pub cpus: u32,
+}
+
+impl Shape {
+    pub(crate) fn of(options: &Options) -> Self {
+        let memory = options.memory.unwrap_or(DEFAULT_MEMORY);
+        Self { memory, cpus: options.cpus.unwrap_or(DEFAULT_CPUS) }
+    }
+}
+
+pub(crate) struct Plan {
+    pub team: TeamSpec,
+    pub routes: Vec<Route>,
+    pub budget: Budget,
+    pub network: NetworkSummary,
+    pub shape: Shape,
+    pub disk: Size,
+    pub timeout: Span,
+    pub max_output: Size,
+    pub env: BTreeMap<String, String>,
+    pub read_only: Vec<String>,
+    pub writable: Vec<String>,
+    risky: bool,
+}
+
+impl Plan {
+    /// The plan, and the network for the turn's gateway. With a `recording`, every model answers from it.
+    pub(crate) fn new(
+        spec: &Spec,
+        settings: &Settings,
+        recording: Option<Arc<Recording>>,
+    ) -> Result<(Self, Network), Error> {
+        let options = &spec.options;
+        check_ranges(options)?;
+        let (team, routes) = team::plan(options, settings, recording)?;
+        let budget = Budget {
+            max_tokens: options.max_tokens,
+            max_cost: options.max_cost,
+            ..Budget::default()
+        };
+        budget.check(&routes).map_err(|error| Code::Invalid.because(error))?;
+
+        let risky = options.sensitive == Some(true) && options.untrusted == Some(true);
+        let mut network = network(spec, settings)?;
+        if risky && settings.network.approve_risky && network.has_way_out() {
+            network.require_approval();
+        }
+        for list in team.worker_types.values().filter_map(|role| role.allow.as_ref()) {
+            network.check_list(list)?;
+        }
+        let plan = Self {
+            team,
+            routes,
+            budget,
+            network: network.summary(),
+            shape: Shape::of(options),
+            disk: options.disk.unwrap_or(DEFAULT_DISK),
+            timeout: options.timeout.unwrap_or(DEFAULT_TIMEOUT),
+            max_output: options.max_output.unwrap_or(DEFAULT_MAX_OUTPUT),
+            env: environment(options)?,
+            read_only: workspace_paths("read_only", options.read_only.as_deref())?,
+            writable: workspace_paths("writable", options.writable.as_deref())?,
+            risky,
+        };
+        Ok((plan, network))
+    }
+
+    /// The plan as evidence for the journal.
+    pub(crate) fn policy(&self) -> PolicyApplied {
+        let network = self.network.clone();
+        let limits = [
+            ("timeout", Some(self.timeout.to_string())),
+            ("memory", Some(self.shape.memory.to_string())),
+            ("cpus", Some(self.shape.cpus.to_string())),
+            ("disk", Some(self.disk.to_string())),
+            ("max_output", Some(self.max_output.to_string())),
+            ("max_tokens", self.budget.max_tokens.map(|tokens| tokens.to_string())),
+            ("max_cost", self.budget.max_cost.map(|cost| cost.to_string())),
+            ("max_workers", Some(self.team.max_workers.to_string())),
+            ("max_processes", Some(self.team.max_processes.to_string())),
+        ];
+        let shown = |path: &String| if path.is_empty() { ".".to_owned() } else { path.clone() };
+        PolicyApplied {
+            limits: limits
+                .into_iter()
+                .filter_map(|(name, value)| Some((name.into(), value?)))
+                .collect(),
+            allow: network.rules,
+            broad: network.broad,
+            pins: network.pins.into_iter().map(|(name, ip)| (name, ip.to_string())).collect(),
+            secrets: network.secrets,
+            approve_unlisted: network.approve_unlisted,
+            approve_listed: network.approve_listed,
+            env: self.env.keys().cloned().collect(),
+            read_only: self.read_only.iter().map(shown).collect(),
+            writable: self.writable.iter().map(shown).collect(),
+            models: self
+                .routes
+                .iter()
+                .map(|route| (route.spec().name.clone(), route.endpoint()))
+                .collect(),
+            risky: self.risky,
+        }
+    }
+}
+
+impl From<NetworkError> for Error {
+    fn from(error: NetworkError) -> Self {
+        match error {
+            NetworkError::Forbidden(_) => Code::Forbidden.because(error),
+            _ => Code::Invalid.because(error),
+        }
+    }
+}
+
+fn network(spec: &Spec, settings: &Settings) -> Result<Network, Error> {
+    let request = NetworkRequest {
+        allow: spec.options.allow.clone(),
+        resolve: spec.options.resolve.clone().unwrap_or_default(),
+        secrets: spec.options.secret.clone().unwrap_or_default(),
+        approve: spec.options.approve.unwrap_or_default(),
+    };
+    let env = |name: &str| settings.env.get(name);
+    Ok(Network::resolve(&request, &spec.requester, &settings.network, &settings.secrets, &env)?)
+}
+
+fn check_ranges(options: &Options) -> Result<(), Error> {
+    let host_memory = Size::mebibytes(rustix::system::sysinfo().totalram >> 20);
+    within("memory", options.memory, Size(skep_vm::MIN_MEMORY), host_memory)?;
+    within("disk", options.disk, Size(skep_vm::MIN_DISK), MAX_DISK)?;
+    within("cpus", options.cpus, 1, skep_vm::MAX_CPUS)?;
+    within("timeout", options.timeout, Span::seconds(1), Span::seconds(365 * 24 * 3600))?;
+    within("max_cost", options.max_cost, 0.0, 1e9)?;
+    within("max_workers", options.max_workers, 0, 1024)?;
+    within("max_concurrent_workers", options.max_concurrent_workers, 1, 64)?;
+    within("max_processes", options.max_processes, 8, 1 << 20)?;
+    match options.image.as_deref() {
+        None | Some("default") => Ok(()),
+        Some(name) => Err(Code::Invalid
+            .because(format!("there is no image {name:?}: the only one is \"default\""))),
+    }
+}
+
+fn within<T: PartialOrd + std::fmt::Display>(
+    name: &str,
+    value: Option<T>,
+    least: T,
+    most: T,
+) -> Result<(), Error> {
+    match value {
+        Some(value) if !(&least..=&most).contains(&&value) => {
+            Err(Code::Invalid
+                .because(format!("{name} is {value}, but must be from {least} to {most}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn environment(options: &Options) -> Result<BTreeMap<String, String>, Error> {
+    let env = options.env.clone().unwrap_or_default();
+    let unfit = |name: &str, value: &str| {
+        name.is_empty() || name.contains(['=', '\0']) || value.contains('\0')
+    };
+    match env.iter().find(|(name, value)| unfit(name, value)) {
+        Some((name, _)) => {
+            Err(Code::Invalid.because(format!("env: {name:?} cannot be a variable")))
+        }
+        None => Ok(env),
+    }
+}
+
+/// The paths relative to the workspace, where the empty path is the workspace itself.
+fn workspace_paths(option: &str, paths: Option<&[String]>) -> Result<Vec<String>, Error> {
+    let relative = |path: &String| {
+        let path = std::path::Path::new(path);
+        let mut parts = Vec::new();
+        for part in path.strip_prefix(WORKSPACE).unwrap_or(path).components() {
+            match part {
+                std::path::Component::CurDir => {}
+                std::path::Component::Normal(name) => parts.push(name.to_string_lossy()),
+                _ => {
+                    return Err(Code::Invalid
+                        .because(format!("{option}: {path:?} is not inside the workspace")));
+                }
+            }
+        }
+        Ok(parts.join("/"))
+    };
+    paths.unwrap_or_default().iter().map(relative).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn workspace_paths_are_made_relative_and_cannot_leave() {
+        let paths = |paths: &[&str]| {
+            workspace_paths(
+                "read_only",
+                Some(&paths.iter().map(|&path| path.into()).collect::<Vec<_>>()),
+            )
+        };
+        assert_eq!(paths(&[".", "./a/b/", "/workspace/c"]).unwrap(), ["", "a/b", "c"]);
+        for outside in ["../a", "a/../..", "/etc", "/workspaces"] {
+            assert_eq!(paths(&[outside]).unwrap_err().code, Code::Invalid, "{outside}");
+        }
+    }
+
+    #[test]
+    fn a_size_out_of_range_names_the_range() {
+        let options = Options { memory: "512".parse().ok(), ..Options::default() };
+        assert!(
+            check_ranges(&options)
+                .unwrap_err()
+                .message
+                .starts_with("memory is 512B, but must be from")
+        );
+    }
+}

@@ -1,0 +1,127 @@
+//! The agents' roles, and the models behind them.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use skep_egress::{ModelChoice, Recording, Route};
+use skep_shared::spec::{AgentLimits, BASIC_TOOLS, DEFAULT_WORKER_TYPE, ModelSpec, Role, TeamSpec};
+
+use crate::{Code, Error, Options, Settings, WorkerType};
+
+const DEFAULT_MAX_CONCURRENT_WORKERS: u32 = 8;
+const DEFAULT_MAX_WORKERS: u32 = 64;
+const DEFAULT_MAX_PROCESSES: u32 = 1024;
+const MAX_WORKER_TYPES: usize = 64;
+
+pub(super) fn plan(
+    options: &Options,
+    settings: &Settings,
+    recording: Option<Arc<Recording>>,
+) -> Result<(TeamSpec, Vec<Route>), Error> {
+    let mut models = Models { settings, recording, routes: Vec::new() };
+    let main = ModelChoice {
+        name: model_name(options)?,
+        api: options.api,
+        script: options.script.clone(),
+    };
+    let coordinator = Role {
+        description: String::new(),
+        instructions: options.instructions.clone(),
+        model: models.add(&main)?,
+        tools: None,
+        read_only: false,
+        allow: None,
+        limits: AgentLimits { steps: options.max_steps, ..AgentLimits::default() },
+    };
+
+    let mut types = options.workers.clone().unwrap_or_default();
+    types.entry(DEFAULT_WORKER_TYPE.to_owned()).or_default();
+    if types.len() > MAX_WORKER_TYPES {
+        return Err(Code::TooLarge.because(format!("more than {MAX_WORKER_TYPES} worker types")));
+    }
+    let mut worker_types = BTreeMap::new();
+    for (name, kind) in types {
+        let role = role(kind, &coordinator.model, &mut models);
+        let role =
+            role.map_err(|error| error.code.because(format!("worker type {name:?}: {error}")))?;
+        worker_types.insert(name, role);
+    }
+
+    if let Some(schema) = &options.output_schema {
+        skep_wire::AnswerSchema::new(schema).map_err(|error| Code::Invalid.because(error))?;
+    }
+    let team = TeamSpec {
+        coordinator,
+        worker_types,
+        max_concurrent_workers: options
+            .max_concurrent_workers
+            .unwrap_or(DEFAULT_MAX_CONCURRENT_WORKERS),
+        max_workers: options.max_workers.unwrap_or(DEFAULT_MAX_WORKERS),
+        max_processes: options.max_processes.unwrap_or(DEFAULT_MAX_PROCESSES),
+        output_schema: options.output_schema.clone(),
+    };
+    Ok((team, models.routes))
+}
+
+fn model_name(options: &Options) -> Result<String, Error> {
+    options.model.clone().ok_or_else(|| {
+        Code::Invalid.because(
+            "no model is named, and Skep does not choose one: give --model NAME, or set SKEP_MODEL \
+             or `model` in skep.toml (--model script:FILE makes a dry run)",
+        )
+    })
+}
+
+fn role(kind: WorkerType, inherited: &ModelSpec, models: &mut Models<'_>) -> Result<Role, Error> {
+    if let Some(tool) =
+        kind.tools.iter().flatten().find(|tool| !BASIC_TOOLS.contains(&tool.as_str()))
+    {
+        let message = format!("there is no tool {tool:?}: choose from {}", BASIC_TOOLS.join(", "));
+        return Err(Code::Invalid.because(message));
+    }
+    let choice = kind.model.map(|name| ModelChoice { name, api: kind.api, script: None });
+    Ok(Role {
+        description: kind
+            .description
+            .unwrap_or_else(|| "Any self-contained piece of work.".to_owned()),
+        instructions: kind.prompt,
+        model: choice.map_or_else(|| Ok(inherited.clone()), |choice| models.add(&choice))?,
+        tools: kind.tools,
+        read_only: kind.read_only,
+        allow: kind.allow,
+        limits: AgentLimits {
+            memory: kind.memory.map(|size| size.0),
+            processes: kind.max_processes,
+            time: kind.timeout.map(|span| span.0),
+            tokens: kind.max_tokens,
+            steps: kind.max_steps,
+        },
+    })
+}
+
+/// The task's models, one route for each name.
+struct Models<'a> {
+    settings: &'a Settings,
+    recording: Option<Arc<Recording>>,
+    routes: Vec<Route>,
+}
+
+impl Models<'_> {
+    fn add(&mut self, choice: &ModelChoice) -> Result<ModelSpec, Error> {
+        if let Some(route) = self.routes.iter().find(|route| route.spec().name == choice.name) {
+            if self.recording.is_none() && choice.api.is_some_and(|api| api != route.spec().api) {
+                return Err(Code::Invalid.because(format!("{:?} is given two APIs", choice.name)));
+            }
+            return Ok(route.spec().clone());
+        }
+        let route = match self.recording.clone() {
+            Some(recording) => Route::replay(choice, &self.settings.models, recording),
+            None => {
+                Route::resolve(choice, &self.settings.models, &|name| self.settings.env.get(name))
+            }
+        };
+        let route = route.map_err(|error| Code::Invalid.because(error))?;
+        let spec = route.spec().clone();
+        self.routes.push(route);
+        Ok(spec)
+    }
+}

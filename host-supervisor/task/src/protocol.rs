@@ -1,0 +1,210 @@
+//! What callers give to the supervisor and get back. The API's parameters and results are these.
+
+use std::{collections::BTreeMap, fmt};
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use skep_shared::{
+    id::{AgentId, TaskId},
+    outcome::{Status, Usage},
+};
+
+use crate::Options;
+
+/// A new task.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Submit {
+    /// What to do.
+    pub prompt: String,
+    /// Makes the call idempotent: a repeat returns the same task.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request_id: Option<String>,
+    /// Files of the workspace, as path and text.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub files: BTreeMap<String, String>,
+    /// The id of an uploaded workspace. `files` go on top of it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workspace: Option<String>,
+    /// How it runs.
+    #[serde(flatten)]
+    pub options: Options,
+}
+
+/// Words for a task: they steer its running turn, or start the next.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Say {
+    /// The task.
+    pub task: TaskId,
+    /// The words.
+    pub text: String,
+    /// Changes to its options, from its next turn on.
+    #[serde(flatten)]
+    pub options: Options,
+}
+
+/// A request to continue an interrupted turn.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Resume {
+    /// The task.
+    pub task: TaskId,
+    /// Changes to its options.
+    #[serde(flatten)]
+    pub options: Options,
+}
+
+/// Work that is safely queued.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Accepted {
+    /// The task.
+    pub task: TaskId,
+    /// Comes back as `message` in `turn.started`, or as `steer` in `message.added`. The next
+    /// `turn.finished` without `resuming` then ends the work. Null for a repeated submit, whose work
+    /// is the first turn.
+    pub message: Option<u64>,
+    /// Subscribe after this `seq` to see all that the work causes.
+    pub after: u64,
+}
+
+/// A decision on an `approval.requested`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Approve {
+    /// The task.
+    pub task: TaskId,
+    /// The request.
+    pub approval: u64,
+    /// The decision.
+    pub allowed: bool,
+}
+
+/// Which tasks to list, newest first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct List {
+    /// At most this many: 100 by default, 1,000 at most.
+    pub limit: Option<u32>,
+    /// Only those older than this task.
+    pub before: Option<TaskId>,
+}
+
+/// Where a task stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    /// A turn waits for its place.
+    Queued,
+    /// A turn runs.
+    Running,
+    /// Its last turn ended this way.
+    #[serde(untagged)]
+    Ended(Status),
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Queued => f.pad("queued"),
+            Self::Running => f.pad("running"),
+            Self::Ended(status) => status.fmt(f),
+        }
+    }
+}
+
+/// A task in brief.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct TaskInfo {
+    /// Its id.
+    pub task: TaskId,
+    /// Where it stands.
+    pub status: State,
+    /// Its owner.
+    pub team: String,
+    /// The start of its first prompt.
+    pub title: String,
+    /// When it was submitted.
+    pub created: Timestamp,
+    /// When it last changed.
+    pub updated: Timestamp,
+    /// How many turns have started.
+    pub turns: u32,
+    /// Its last event.
+    pub seq: u64,
+    /// What all its turns used.
+    pub usage: Usage,
+    /// The last turn's answer. Shortened in a list.
+    pub answer: Option<String>,
+    /// Why the last turn did not complete.
+    pub error: Option<String>,
+    /// The task that it was forked from, or replays.
+    pub origin: Option<TaskId>,
+}
+
+/// The result of running a task's tools again on its recorded replies.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Replayed {
+    /// The new task that holds the replay's events and files.
+    pub task: TaskId,
+    /// How many tool calls gave the recorded result before any difference.
+    pub matched: usize,
+    /// The first that did not.
+    pub difference: Option<Difference>,
+}
+
+/// A tool call that gave another result in a replay.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Difference {
+    /// The original's `tool.finished`.
+    pub seq: u64,
+    /// Whose call.
+    pub agent: AgentId,
+    /// That agent's step.
+    pub step: u32,
+    /// The tool.
+    pub tool: String,
+    /// The original result.
+    pub recorded: String,
+    /// The replay's result; null if it never got there.
+    pub replayed: Option<String>,
+}
+
+/// The six checks of a task's containment.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Audit {
+    /// The task.
+    pub task: TaskId,
+    /// `filesystem`, `network`, `limits`, `state`, `isolation` and `credentials`.
+    pub checks: Vec<Check>,
+}
+
+/// One check, with this task's evidence.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Check {
+    /// What was checked.
+    pub name: String,
+    /// How it came out.
+    pub verdict: Verdict,
+    /// Why, if it did not pass.
+    pub findings: Vec<String>,
+    /// What the host saw or enforced.
+    pub host: Vec<String>,
+    /// What the guest reported.
+    pub guest: Vec<String>,
+}
+
+/// How a check came out.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    /// The evidence shows containment.
+    Pass,
+    /// It held, but promises less than it could.
+    Weak,
+    /// The evidence shows a breach or a way to one.
+    Failed,
+}

@@ -1,0 +1,109 @@
+//! Which snapshots a task disk keeps.
+//!
+//! Of the coordinator's states of its files: the last [`RECENT`], the last of every turn, and of
+//! older ones every second, then every fourth and so on, the gap doubling each time that the age
+//! does. So a task of `n` such steps keeps about `16 · log2(n)`.
+
+use std::collections::BTreeSet;
+
+use skep_shared::id::SnapshotId;
+
+const RECENT: u64 = 32;
+
+/// Deleting is cheaper in bulk.
+const BATCH: usize = 16;
+
+#[derive(Debug, Default)]
+pub(super) struct Snapshots {
+    states: Vec<State>,
+    count: u64,
+    /// Those that the journal has named and that were not yet handed out for deletion.
+    on_disk: BTreeSet<SnapshotId>,
+}
+
+/// One state of the coordinator's files.
+#[derive(Debug)]
+struct State {
+    number: u64,
+    first_checkpoint: u64,
+    snapshot: Option<SnapshotId>,
+    /// What a fork from here stands on: that snapshot, and those of the open workers.
+    needs: BTreeSet<SnapshotId>,
+    ends_turn: bool,
+}
+
+impl Snapshots {
+    pub(super) fn note(&mut self, snapshot: Option<SnapshotId>) {
+        self.on_disk.extend(snapshot);
+    }
+
+    pub(super) fn checkpoint(
+        &mut self,
+        seq: u64,
+        snapshot: Option<SnapshotId>,
+        needs: BTreeSet<SnapshotId>,
+    ) {
+        if let Some(last) = self.states.last_mut().filter(|last| last.snapshot == snapshot) {
+            return last.needs.extend(needs);
+        }
+        self.count += 1;
+        self.states.push(State {
+            number: self.count,
+            first_checkpoint: seq,
+            snapshot,
+            needs,
+            ends_turn: false,
+        });
+        self.states
+            .retain(|state| state.ends_turn || survives(state.number, self.count - state.number));
+    }
+
+    pub(super) fn end_turn(&mut self) {
+        if let Some(last) = self.states.last_mut() {
+            last.ends_turn = true;
+        }
+    }
+
+    pub(super) fn kept(&self) -> impl Iterator<Item = SnapshotId> {
+        self.states.iter().flat_map(|state| state.needs.iter().copied())
+    }
+
+    pub(super) fn checkpoints(&self) -> impl Iterator<Item = u64> {
+        self.states.iter().map(|state| state.first_checkpoint)
+    }
+
+    pub(super) fn take_all_but(
+        &mut self,
+        kept: &BTreeSet<SnapshotId>,
+    ) -> Option<BTreeSet<SnapshotId>> {
+        let thinned = Some(&self.on_disk - kept).filter(|thinned| thinned.len() >= BATCH)?;
+        self.on_disk.retain(|snapshot| kept.contains(snapshot));
+        Some(thinned)
+    }
+}
+
+fn survives(number: u64, age: u64) -> bool {
+    (age / RECENT).checked_ilog2().is_none_or(|doublings| number.is_multiple_of(2 << doublings))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_task_keeps_its_recent_states_its_turns_and_few_others() {
+        let mut snapshots = Snapshots::default();
+        for step in 1..=1000 {
+            snapshots.note(Some(SnapshotId(step)));
+            snapshots.checkpoint(step, Some(SnapshotId(step)), [SnapshotId(step)].into());
+            if step == 3 {
+                snapshots.end_turn();
+            }
+        }
+        let kept: BTreeSet<_> = snapshots.kept().collect();
+        assert!((969..=1000).chain([3]).all(|step| kept.contains(&SnapshotId(step))));
+        assert_eq!(kept.len(), 112);
+        assert_eq!(snapshots.take_all_but(&kept).unwrap().len(), 1000 - 112);
+        assert_eq!(snapshots.take_all_but(&kept), None);
+    }
+}

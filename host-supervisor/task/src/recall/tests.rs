@@ -1,0 +1,166 @@
+use serde_json::{Value, json};
+use skep_shared::outcome::Outcome;
+
+use super::*;
+
+const COORDINATOR: &str = "coordinator";
+
+/// Builds a task's story, one event at a time.
+#[derive(Default)]
+struct Story(Recollection);
+
+impl Story {
+    fn tell(
+        &mut self,
+        agent: Option<&str>,
+        source: &str,
+        kind: &str,
+        mut fields: Value,
+    ) -> &mut Self {
+        let seq = self.0.seq + 1;
+        let envelope = json!({
+            "task": "00000000000a", "seq": seq, "time": Timestamp::from_second(seq as i64).unwrap(),
+            "source": source, "agent": agent, "type": kind,
+        });
+        fields.as_object_mut().unwrap().extend(envelope.as_object().unwrap().clone());
+        self.0.apply(serde_json::from_value(fields).unwrap());
+        self
+    }
+
+    fn turn(&mut self, turn: u32, resumed: bool) -> &mut Self {
+        let started = json!({"turn": turn, "prompt": "go", "resumed": resumed, "model": "m"});
+        self.tell(None, "host", "turn.started", started).tell(
+            None,
+            "host",
+            "policy.applied",
+            json!({}),
+        )
+    }
+
+    fn start(&mut self, agent: &str, fields: Value) -> &mut Self {
+        self.tell(Some(agent), "guest", "agent.started", fields)
+    }
+
+    fn hear(&mut self, agent: &str) -> &mut Self {
+        self.tell(Some(agent), "guest", "message.added", json!({"from": "user", "text": "go"}))
+    }
+
+    fn reply(&mut self, agent: &str, step: u32) -> &mut Self {
+        let reply = json!({"calls": [{"id": "c", "name": "execute", "arguments": "{}"}]});
+        let usage = json!({"input_tokens": 10});
+        let finished =
+            json!({"model": "m", "step": step, "purpose": "step", "usage": usage, "reply": reply});
+        let call = json!({"tool": "execute", "call": "c", "arguments": {}});
+        self.tell(Some(agent), "host", "model.finished", finished).tell(
+            Some(agent),
+            "guest",
+            "tool.started",
+            call,
+        )
+    }
+
+    fn result(&mut self, agent: &str) -> &mut Self {
+        self.tell(
+            Some(agent),
+            "guest",
+            "tool.finished",
+            json!({"tool": "execute", "call": "c", "result": "ok"}),
+        )
+    }
+
+    fn save(&mut self, agent: &str, snapshot: u64, roster: Value) -> &mut Self {
+        let step = self.memory(agent).unwrap().step + 1;
+        self.tell(
+            Some(agent),
+            "guest",
+            "checkpoint.saved",
+            json!({"step": step, "snapshot": snapshot, "roster": roster}),
+        )
+    }
+
+    /// One saved step, then a second that has started worker-1.
+    fn midway() -> Self {
+        let mut story = Self::default();
+        story.turn(1, false).start(COORDINATOR, json!({})).hear(COORDINATOR);
+        story.reply(COORDINATOR, 1).result(COORDINATOR).save(COORDINATOR, 1, Value::Null);
+        story.reply(COORDINATOR, 2).start("worker-1", json!({"base": 1})).hear("worker-1");
+        story.reply("worker-1", 1).result("worker-1").save("worker-1", 2, Value::Null);
+        story
+    }
+
+    fn memory(&self, agent: &str) -> Option<Memory> {
+        self.0.memories().remove(&agent.parse().unwrap())
+    }
+}
+
+#[test]
+fn a_resume_keeps_the_recorded_reply_the_workers_and_the_budget() {
+    let mut story = Story::midway();
+    story.result(COORDINATOR).turn(1, true).start(COORDINATOR, json!({}));
+
+    let coordinator = story.memory(COORDINATOR).unwrap();
+    assert_eq!((coordinator.step, coordinator.history.len()), (1, 2));
+    assert_eq!(coordinator.snapshot, Some(SnapshotId(1)));
+    assert!(coordinator.pending.is_some());
+    let worker = story.memory("worker-1").unwrap();
+    assert_eq!((worker.base, worker.snapshot), (Some(SnapshotId(1)), Some(SnapshotId(2))));
+    assert_eq!(story.0.turn.usage.input_tokens, 30);
+    assert_eq!(story.0.turn.elapsed, Duration::from_secs(16));
+}
+
+#[test]
+fn a_new_turn_drops_the_unsaved_step_and_never_reuses_its_workers_numbers() {
+    let mut story = Story::midway();
+    story.turn(2, false);
+    assert_eq!(story.memory(COORDINATOR).unwrap().pending, None);
+    assert_eq!(story.memory("worker-1"), None);
+    assert_eq!((story.0.roster.last, story.0.turn.usage.input_tokens), (1, 0));
+    assert!(!story.0.turn.prompted);
+}
+
+#[test]
+fn a_settled_worker_is_forgotten_with_its_files() {
+    let mut story = Story::midway();
+    assert!(story.0.kept().contains(&SnapshotId(2)));
+    let roster = json!({"last": 1, "started_this_turn": 1, "open": []});
+    story.result(COORDINATOR).save(COORDINATOR, 3, roster);
+    assert_eq!(story.memory("worker-1"), None);
+    assert_eq!(story.0.kept(), [SnapshotId(1), SnapshotId(3)].into());
+}
+
+#[test]
+fn a_successor_takes_over_the_conversation_but_not_the_files() {
+    let mut story = Story::midway();
+    story.start("worker-2", json!({"base": 5, "continues": "worker-1"}));
+    let successor = story.memory("worker-2").unwrap();
+    assert_eq!(successor.history, story.memory("worker-1").unwrap().history);
+    assert_eq!((successor.step, successor.snapshot), (1, None));
+}
+
+#[test]
+fn a_step_that_could_not_be_saved_joins_the_history_with_the_next() {
+    let mut story = Story::midway();
+    story.result(COORDINATOR).reply(COORDINATOR, 3);
+    let coordinator = story.memory(COORDINATOR).unwrap();
+    assert_eq!((coordinator.step, coordinator.history.len()), (2, 3));
+}
+
+#[test]
+fn closing_events_finish_every_start_once_and_complete_no_step() {
+    let mut story = Story::midway();
+    let lost = Outcome::stopped(Status::Interrupted, "lost");
+    let mut closed = Vec::new();
+    for (agent, kind) in story.0.unfinished.closing_events(&lost) {
+        let (agent, fields) = (agent.unwrap().to_string(), json!(kind));
+        let kind = fields["type"].as_str().unwrap().to_owned();
+        story.tell(Some(&agent), "host", &kind, fields);
+        closed.push(format!("{agent} {kind}"));
+    }
+    assert_eq!(
+        closed,
+        ["worker-1 agent.finished", "coordinator tool.finished", "coordinator agent.finished"]
+    );
+    assert_eq!(story.0.unfinished.closing_events(&lost), []);
+    assert_eq!(story.memory("worker-1").unwrap().outcome, None);
+    assert_eq!(story.hear(COORDINATOR).memory(COORDINATOR).unwrap().step, 1);
+}

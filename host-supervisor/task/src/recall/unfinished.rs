@@ -1,0 +1,100 @@
+//! The starts that have no finish yet, so that each gets exactly one.
+
+use std::collections::BTreeMap;
+
+use skep_shared::{
+    conversation::ToolResult,
+    event::{
+        AgentFinished, ApprovalDecided, Kind, ModelFinished, Purpose, ResponseInfo, ToolFinished,
+    },
+    id::AgentId,
+    outcome::{Outcome, Usage},
+};
+
+#[derive(Debug, Default)]
+pub(crate) struct Unfinished {
+    agents: BTreeMap<AgentId, Open>,
+    approvals: BTreeMap<u64, Option<AgentId>>,
+}
+
+/// What one running agent has under way.
+#[derive(Debug, Default)]
+struct Open {
+    model: Option<(String, u32, Purpose)>,
+    /// Tools, by their calls.
+    tools: BTreeMap<String, String>,
+}
+
+impl Unfinished {
+    pub(crate) fn apply(&mut self, agent: Option<AgentId>, kind: &Kind) {
+        let open = agent.and_then(|agent| self.agents.get_mut(&agent));
+        match (kind, open) {
+            (Kind::ApprovalRequested(asked), _) => {
+                self.approvals.insert(asked.approval, agent);
+            }
+            (Kind::ApprovalDecided(decided), _) => drop(self.approvals.remove(&decided.approval)),
+            (Kind::AgentStarted(_), _) => {
+                self.agents.extend(agent.map(|agent| (agent, Open::default())))
+            }
+            (Kind::AgentFinished(_), _) => self.agents.retain(|id, _| Some(*id) != agent),
+            (Kind::ModelStarted(call), Some(open)) => {
+                open.model = Some((call.model.clone(), call.step, call.purpose));
+            }
+            (Kind::ModelFinished(_), Some(open)) => open.model = None,
+            (Kind::ToolStarted(call), Some(open)) => {
+                drop(open.tools.insert(call.call.clone(), call.tool.clone()))
+            }
+            (Kind::ToolFinished(call), Some(open)) => drop(open.tools.remove(&call.call)),
+            _ => {}
+        }
+    }
+
+    /// The tool that `agent` is running for `call`.
+    pub(crate) fn tool(&self, agent: AgentId, call: &str) -> Option<&str> {
+        self.agents.get(&agent)?.tools.get(call).map(String::as_str)
+    }
+
+    pub(crate) fn awaits_approval(&self, approval: u64) -> bool {
+        self.approvals.contains_key(&approval)
+    }
+
+    /// The events that close all of them, inner ones first.
+    pub(crate) fn closing_events(&self, outcome: &Outcome) -> Vec<(Option<AgentId>, Kind)> {
+        let cause = outcome.error.as_deref().unwrap_or("its agent ended first");
+        let mut events = Vec::new();
+        for (&approval, &agent) in &self.approvals {
+            let by = "the end of the turn".to_owned();
+            events.push((
+                agent,
+                Kind::ApprovalDecided(ApprovalDecided { approval, allowed: false, by }),
+            ));
+        }
+        for (&agent, open) in self.agents.iter().rev() {
+            let model = open.model.clone().map(|(model, step, purpose)| {
+                let usage = Usage { estimated: true, ..Usage::default() };
+                let (error, response) = (Some(cause.to_owned()), ResponseInfo::default());
+                Kind::ModelFinished(ModelFinished {
+                    model,
+                    step,
+                    purpose,
+                    usage,
+                    reply: None,
+                    error,
+                    response,
+                })
+            });
+            let tools = open.tools.iter().map(|(call, tool)| {
+                let result = ToolResult::error(format!("[did not return: {cause}]"));
+                Kind::ToolFinished(ToolFinished { tool: tool.clone(), call: call.clone(), result })
+            });
+            let end = Kind::AgentFinished(AgentFinished {
+                parent: agent.parent(),
+                outcome: outcome.clone(),
+            });
+            events.extend(
+                model.into_iter().chain(tools).chain([end]).map(|kind| (Some(agent), kind)),
+            );
+        }
+        events
+    }
+}

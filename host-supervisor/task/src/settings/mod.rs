@@ -1,0 +1,208 @@
+//! The operator's settings. Flags beat the environment, which beats `skep.toml`.
+
+mod file;
+mod tokens;
+
+use std::{
+    collections::BTreeMap,
+    fmt,
+    path::{Path, PathBuf},
+};
+
+use secrecy::SecretString;
+use skep_egress::{ModelSettings, NetworkSettings, SecretSettings};
+
+pub use self::file::ServeSettings;
+pub(crate) use self::file::{HostLimits, Retention};
+use self::{file::Tables, tokens::TokenSettings};
+use crate::{Code, Error, Options, webhook::WebhookSettings};
+
+const FILE_NAME: &str = "skep.toml";
+
+/// All that the operator has set.
+#[derive(Debug)]
+pub struct Settings {
+    /// The `skep.toml` that was read, if any.
+    pub file: Option<PathBuf>,
+    /// Holds tasks and the journal.
+    pub home: PathBuf,
+    /// Holds the kernel and images.
+    pub cache: PathBuf,
+    /// `SKEP_SERVER`.
+    pub server: Option<String>,
+    /// `SKEP_TOKEN`.
+    pub token: Option<SecretString>,
+    /// The `[serve]` table.
+    pub serve: ServeSettings,
+    /// Every task's options unless it says otherwise, and the most that a client may ask for.
+    pub(crate) defaults: Options,
+    pub(crate) models: BTreeMap<String, ModelSettings>,
+    pub(crate) network: NetworkSettings,
+    pub(crate) secrets: BTreeMap<String, SecretSettings>,
+    pub(crate) limits: HostLimits,
+    pub(crate) retention: Retention,
+    pub(crate) webhook: Option<WebhookSettings>,
+    pub(crate) tokens: BTreeMap<String, TokenSettings>,
+    pub(crate) env: Environment,
+}
+
+/// The process's variables. They hold keys, so they do not print.
+pub(crate) struct Environment(BTreeMap<String, String>);
+
+impl Environment {
+    /// An empty value counts as unset.
+    pub(crate) fn get(&self, name: &str) -> Option<String> {
+        self.0.get(name).filter(|value| !value.is_empty()).cloned()
+    }
+
+    /// `variable`, or else Skep's folder under the XDG one.
+    fn folder(&self, variable: &str, xdg: &str, under_home: &str) -> Result<PathBuf, Error> {
+        let chosen = self.get(variable).map(PathBuf::from).or_else(|| self.xdg(xdg, under_home));
+        let chosen = chosen.and_then(|folder| std::path::absolute(folder).ok());
+        chosen.ok_or_else(|| Code::Invalid.because(format!("neither {variable} nor HOME is set")))
+    }
+
+    fn xdg(&self, variable: &str, under_home: &str) -> Option<PathBuf> {
+        let base = self.get(variable).map(PathBuf::from);
+        Some(base.or_else(|| Some(Path::new(&self.get("HOME")?).join(under_home)))?.join("skep"))
+    }
+}
+
+impl fmt::Debug for Environment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.0.keys()).finish()
+    }
+}
+
+impl Settings {
+    /// Reads the environment and the settings file: `config`, else `SKEP_CONFIG`, else the first
+    /// `skep.toml` in the working folder, the data folder and the XDG configuration folder.
+    pub fn load(config: Option<&Path>, flags: Options) -> Result<Self, Error> {
+        let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
+            Some((name.into_string().ok()?, value.into_string().ok()?))
+        };
+        Self::from_variables(config, flags, std::env::vars_os().filter_map(text).collect())
+    }
+
+    /// As [`load`](Self::load), with `variables` for the environment.
+    pub fn from_variables(
+        config: Option<&Path>,
+        flags: Options,
+        variables: BTreeMap<String, String>,
+    ) -> Result<Self, Error> {
+        let env = Environment(variables);
+        let home = env.folder("SKEP_HOME", "XDG_DATA_HOME", ".local/share")?;
+        let cache = env.folder("SKEP_CACHE", "XDG_CACHE_HOME", ".cache")?;
+        let named =
+            config.map(Path::to_owned).or_else(|| env.get("SKEP_CONFIG").map(PathBuf::from));
+        let usual =
+            [Some(PathBuf::new()), Some(home.clone()), env.xdg("XDG_CONFIG_HOME", ".config")];
+        let mut usual = usual.into_iter().flatten().map(|folder| folder.join(FILE_NAME));
+        let file = named.or_else(|| usual.find(|path| path.is_file()));
+
+        let (in_file, tables) = file.as_deref().map(file::read).transpose()?.unwrap_or_default();
+        let Tables { models, network, secrets, limits, retention, serve, webhook, tokens } = tables;
+        let in_env = Options { model: env.get("SKEP_MODEL"), ..Options::default() };
+        let mut settings = Self {
+            file,
+            home,
+            cache,
+            server: env.get("SKEP_SERVER"),
+            token: env.get("SKEP_TOKEN").map(|token| token.trim().into()),
+            serve,
+            defaults: flags.over(&in_env.over(&in_file)),
+            models,
+            network,
+            secrets,
+            limits,
+            retention,
+            webhook,
+            tokens,
+            env,
+        };
+        settings.adopt_network_options()?;
+        Ok(settings)
+    }
+
+    /// The operator's own `allow`, `resolve`, `secret` and `approve` are policy, which requests
+    /// narrow, and not merely what requests start from.
+    fn adopt_network_options(&mut self) -> Result<(), Error> {
+        for destination in self.defaults.allow.take().unwrap_or_default() {
+            self.network.allow.push(destination.parse().map_err(|error| Code::Invalid.because(error))?);
+        }
+        for pin in self.defaults.resolve.take().unwrap_or_default() {
+            let parsed = pin
+                .split_once('=')
+                .and_then(|(name, ip)| Some((name.to_owned(), ip.parse().ok()?)));
+            let (name, address) = parsed.ok_or_else(|| {
+                Code::Invalid.because(format!("{pin:?} is not a pin: write NAME=IP"))
+            })?;
+            self.network.resolve.insert(name, address);
+        }
+        self.network.approve_unlisted |= self.defaults.approve.take().unwrap_or_default();
+        for secret in self.defaults.secret.iter_mut().flatten() {
+            if let Some((name, host)) = secret.clone().split_once('@') {
+                let from_env =
+                    || SecretSettings { env: Some(name.to_owned()), ..Default::default() };
+                self.secrets
+                    .entry(name.to_owned())
+                    .or_insert_with(from_env)
+                    .hosts
+                    .push(host.to_owned());
+                *secret = name.to_owned();
+            }
+        }
+        Ok(())
+    }
+
+    /// The settings of this `skep.toml` in this environment.
+    #[cfg(test)]
+    pub(crate) fn example(toml: &str, env: &[(&str, &str)]) -> Result<Self, Error> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, toml).unwrap();
+        let env = env.iter().chain(&[("HOME", "/home/user")]);
+        let env = env.map(|&(name, value)| (name.into(), value.into())).collect();
+        Self::from_variables(Some(file.path()), Options::default(), env)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Size;
+
+    #[test]
+    fn the_environment_beats_the_file() {
+        let toml = "model = 'filed'\nmemory = '512M'";
+        let settings = Settings::example(toml, &[("SKEP_MODEL", "named")]).unwrap();
+        assert_eq!(settings.defaults.model.as_deref(), Some("named"));
+        assert_eq!(settings.defaults.memory, Some(Size::mebibytes(512)));
+        assert_eq!(settings.home, Path::new("/home/user/.local/share/skep"));
+    }
+
+    #[test]
+    fn a_mistake_is_named_with_its_line() {
+        for (toml, line, cause) in [
+            ("model = 'm'\nmodle = 'm'", "line 2", "modle"),
+            ("[serve]\n\nidel = '1m'", "line 3", "idel"),
+            ("[workers.a]\nmemory = 'lots'", "line 2", "not a size"),
+            ("model = ", "line 1", "quoted"),
+        ] {
+            let message = Settings::example(toml, &[]).unwrap_err().message;
+            assert!(message.contains(line) && message.contains(cause), "{message}");
+        }
+    }
+
+    #[test]
+    fn a_file_from_windows_reads_the_same() {
+        let settings = Settings::example("\u{feff}model = 'm'\r\ncpus = 3\r\n", &[]).unwrap();
+        assert_eq!(settings.defaults.cpus, Some(3));
+    }
+
+    #[test]
+    fn keys_do_not_print() {
+        let settings = Settings::example("", &[("OPENAI_API_KEY", "sk-1"), ("SKEP_TOKEN", "tk-1")]);
+        let printed = format!("{settings:?}");
+        assert!(!printed.contains("sk-1") && !printed.contains("tk-1"), "{printed}");
+    }
+}

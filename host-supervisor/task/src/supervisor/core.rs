@@ -1,0 +1,241 @@
+//! What all of one process's tasks share, and the drivers that it runs.
+
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use skep_egress::Outbound;
+use skep_journal::{Journal, Page, Posted, TaskRow};
+use skep_shared::id::TaskId;
+use skep_trace::Tracer;
+use skep_vm::Machine;
+use tokio::{
+    sync::{OnceCell, Semaphore},
+    time::{sleep, timeout},
+};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use super::uploads::Uploads;
+use crate::{
+    Code, Error, Mode, Settings,
+    driver::Driver,
+    home::{Home, blocking},
+    queue::Queue,
+    spec::{Order, Spec},
+    webhook::Webhook,
+};
+
+/// How long a server waits before it tries a task again after its storage failed.
+const STORAGE_RETRY: Duration = Duration::from_secs(5);
+/// How long traces, and then webhooks, get at exit.
+const FLUSH_PATIENCE: Duration = Duration::from_secs(10);
+/// VMs that only read old files, beside those of the queue.
+const READING_VMS: usize = 2;
+
+pub(crate) struct Core {
+    pub settings: Settings,
+    pub mode: Mode,
+    pub home: Home,
+    pub journal: Journal,
+    pub outbound: Outbound,
+    pub queue: Arc<Queue>,
+    pub stopping: CancellationToken,
+    pub(super) uploads: Uploads,
+    pub(super) reading_vms: Semaphore,
+    /// Held from the check of a cap to the order that counts against it.
+    pub(super) admission: tokio::sync::Mutex<()>,
+    guest: &'static [u8],
+    machine: OnceCell<Arc<Machine>>,
+    tracer: Option<Tracer>,
+    driven: Mutex<HashMap<TaskId, Driven>>,
+    work: TaskTracker,
+    webhooks: TaskTracker,
+}
+
+/// A task that this process is seeing to.
+struct Driven {
+    team: String,
+    /// The last order that it must see to.
+    last: u64,
+    /// Whether an order came since its driver last started.
+    again: bool,
+}
+
+impl From<skep_vm::Error> for Error {
+    fn from(error: skep_vm::Error) -> Self {
+        Code::Storage.because(error)
+    }
+}
+
+impl Core {
+    pub(super) async fn open(
+        settings: Settings,
+        mode: Mode,
+        guest: &'static [u8],
+    ) -> Result<Arc<Self>, Error> {
+        // Each queued task holds a lock, and each guest may hold hundreds of connections.
+        let most = getrlimit(Resource::Nofile).maximum;
+        setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).ok();
+
+        let home = Home::open(&settings.home)?;
+        let outbound = Outbound::from_env(&|name| settings.env.get(name));
+        let core = Arc::new(Self {
+            journal: Journal::open(&home.journal()?)?,
+            outbound: outbound.map_err(|error| Code::Invalid.because(error))?,
+            tracer: Tracer::from_variables(&|name: &str| settings.env.get(name)).map_err(|error| Code::Invalid.because(error))?,
+            queue: Queue::new(settings.serve.max_running),
+            stopping: CancellationToken::new(),
+            uploads: Uploads::default(),
+            reading_vms: Semaphore::new(READING_VMS),
+            admission: tokio::sync::Mutex::default(),
+            machine: OnceCell::new(),
+            driven: Mutex::default(),
+            work: TaskTracker::new(),
+            webhooks: TaskTracker::new(),
+            settings,
+            mode,
+            home,
+            guest,
+        });
+        if mode == Mode::Serve {
+            core.machine().await?;
+        }
+        Ok(core)
+    }
+
+    /// Opened on first use, so that reading the journal needs no set-up.
+    pub(crate) async fn machine(&self) -> Result<Arc<Machine>, Error> {
+        let (cache, guest) = (self.settings.cache.clone(), self.guest);
+        let open = move || {
+            Machine::open(&cache, guest)
+                .map(Arc::new)
+                .map_err(|error| Code::NotSetUp.because(error))
+        };
+        self.machine.get_or_try_init(|| blocking(open)).await.cloned()
+    }
+
+    /// Closes the turns whose drivers died and, as a server, takes up the work that was left to one.
+    pub(super) async fn take_over(self: &Arc<Self>) -> Result<(), Error> {
+        for row in
+            self.journal.tasks(Page { busy: true, ..Page::default() }).await?.into_iter().rev()
+        {
+            if self.mode == Mode::Serve && Spec::of(&row)?.served {
+                if !self.driven().contains_key(&row.id) {
+                    self.drive(row.id, &row.team, u64::MAX);
+                }
+            } else if row.progress.running
+                && let Some(mut driver) = Driver::try_new(self, row.id)?
+                && let Err(error) = driver.recover().await
+            {
+                tracing::warn!(task = %row.id, "cannot close its interrupted turn: {error}");
+            }
+        }
+        Ok(())
+    }
+
+    /// Puts an order in the task's inbox, and sees that it is carried out.
+    pub(super) async fn post(
+        self: &Arc<Self>,
+        row: &TaskRow,
+        order: &Order,
+    ) -> Result<Posted, Error> {
+        let posted = self.journal.post(row.id, order).await?;
+        self.drive(row.id, &row.team, if order.starts_a_turn() { posted.id } else { 0 });
+        Ok(posted)
+    }
+
+    /// Sees to the task's orders, and starts the turns that those up to `last` ask for.
+    pub(super) fn drive(self: &Arc<Self>, task: TaskId, team: &str, last: u64) {
+        let last = if self.mode == Mode::Serve { u64::MAX } else { last };
+        match self.driven().entry(task) {
+            Entry::Occupied(mut driven) => {
+                let driven = driven.get_mut();
+                (driven.last, driven.again) = (driven.last.max(last), true);
+            }
+            Entry::Vacant(place) => {
+                place.insert(Driven { team: team.to_owned(), last, again: false });
+                self.spawn(Arc::clone(self).keep_driving(task));
+            }
+        }
+    }
+
+    async fn keep_driving(self: Arc<Self>, task: TaskId) {
+        loop {
+            let last = || self.driven().get(&task).map_or(0, |driven| driven.last);
+            match Box::pin(Driver::see_to(&self, task, last)).await {
+                Err(error) if error.code != Code::NotFound => {
+                    tracing::error!(%task, "{error}");
+                    let retry = || self.stopping.run_until_cancelled(sleep(STORAGE_RETRY));
+                    if self.mode == Mode::Serve && retry().await.is_some() {
+                        continue;
+                    }
+                    self.journal.abandon(task, &error.message);
+                }
+                _ => {}
+            }
+            let mut driven = self.driven();
+            if !driven.get_mut(&task).is_some_and(|driven| std::mem::take(&mut driven.again)) {
+                driven.remove(&task);
+                return;
+            }
+        }
+    }
+
+    /// How many of the team's tasks are without a VM.
+    pub(super) fn waiting(&self, team: &str) -> usize {
+        let driven = self.driven().values().filter(|driven| driven.team == team).count();
+        driven.saturating_sub(self.queue.admitted(team))
+    }
+
+    /// Runs `work` in the background. Shutdown waits for it.
+    pub(super) fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
+        self.work.spawn(work);
+    }
+
+    /// Exports the turn that starts at event `seq`, if traces are on.
+    pub(crate) fn trace(&self, task: TaskId, seq: u64) {
+        if let Some(tracer) = &self.tracer {
+            tracer.follow(self.journal.clone(), task, seq - 1);
+        }
+    }
+
+    /// Sends event `seq` to the webhook of `token`, if there is one.
+    pub(crate) fn announce(self: &Arc<Self>, task: TaskId, seq: u64, token: &str) {
+        let Some(hook) = Webhook::of(&self.settings, token).transpose() else { return };
+        let core = Arc::clone(self);
+        self.webhooks.spawn(async move {
+            let delivery = async {
+                let event = core.journal.subscribe(task, seq - 1).next_event().await;
+                let event = event.map_err(|error| error.to_string())?;
+                hook.map_err(|error| error.message)?.deliver(&core.outbound, &event).await
+            };
+            if let Err(cause) = delivery.await {
+                tracing::warn!(%task, "the webhook was not delivered: {cause}");
+            }
+        });
+    }
+
+    pub(super) async fn shutdown(&self) -> Vec<String> {
+        self.stopping.cancel();
+        self.work.close();
+        self.work.wait().await;
+
+        let mut warnings = Vec::new();
+        if let Some(tracer) = &self.tracer {
+            warnings
+                .extend(tracer.flush(FLUSH_PATIENCE).await.err().map(|error| error.to_string()));
+        }
+        self.webhooks.close();
+        if timeout(FLUSH_PATIENCE, self.webhooks.wait()).await.is_err() {
+            warnings.push(format!("{} webhooks were not delivered", self.webhooks.len()));
+        }
+        warnings
+    }
+
+    fn driven(&self) -> MutexGuard<'_, HashMap<TaskId, Driven>> {
+        self.driven.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

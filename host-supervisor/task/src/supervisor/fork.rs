@@ -1,0 +1,94 @@
+//! A new task from one step of another: its events up to there, and a copy of its disk.
+
+use std::fs;
+
+use skep_journal::{NewTask, TaskRow};
+use skep_shared::{
+    event::{Kind, Source, TurnFinished},
+    id::TaskId,
+    outcome::{Outcome, Status},
+};
+
+use super::Supervisor;
+use crate::{
+    Caller, Code, Error,
+    error::AtPath,
+    home::{TaskFolder, random},
+    spec::{Origin, Spec, to_json},
+};
+
+impl Supervisor {
+    /// Makes a sleeping task with the files and conversation of `task` at its last checkpoint, or at
+    /// the step of event `at`. If that is inside a turn, the new task's turn is interrupted there.
+    pub async fn fork(
+        &self,
+        caller: &Caller,
+        task: TaskId,
+        at: Option<u64>,
+    ) -> Result<TaskId, Error> {
+        let row = self.changeable(caller, task).await?;
+        let then = self.core.rewind(&row, at).await?;
+        if then.seq == 0 {
+            return Err(Code::Conflict.because(format!("task {task} has not started yet")));
+        }
+        let disk = if then.began { Some(self.core.copy_disk(&row).await?) } else { None };
+        let new = NewTask {
+            history: Some((task, then.seq)),
+            ..derive(caller, &row, Origin::Fork(task))?
+        };
+        let (fork, parent) = (new.id, self.core.home.task(task));
+
+        // Held until the turn is closed, or another process would take it for one whose driver died.
+        let _lock = self.core.home.task(fork).try_lock()?;
+        let snapshot = then.snapshot();
+        let fill = move |folder: &TaskFolder| {
+            share_input(&parent, folder)?;
+            fs::hard_link(parent.identity(), folder.identity()).ok();
+            snapshot
+                .map(|snapshot| fs::hard_link(parent.changes(snapshot), folder.changes(snapshot)));
+            disk.map_or(Ok(()), |disk| fs::rename(&disk.0, folder.disk()).at(&folder.disk()))
+        };
+        self.create(new, fill).await?;
+
+        if then.turn.status.is_none() {
+            let outcome = Outcome::stopped(
+                Status::Interrupted,
+                format!("forked from task {task} at event {}", then.seq),
+            );
+            let recorder = self.core.journal.recorder(fork);
+            for (agent, kind) in then.unfinished.closing_events(&outcome) {
+                recorder.queue(agent, Source::Host, kind).await?;
+            }
+            let finished = TurnFinished {
+                turn: then.turn.number,
+                outcome,
+                usage: then.turn.usage,
+                resuming: false,
+            };
+            recorder.record(None, Source::Host, Kind::TurnFinished(finished)).await?;
+        }
+        Ok(fork)
+    }
+}
+
+/// A task with the options of `row`'s, that belongs to the caller.
+pub(super) fn derive(caller: &Caller, row: &TaskRow, origin: Origin) -> Result<NewTask, Error> {
+    let mut spec = Spec::of(row)?;
+    (spec.origin, spec.requester, spec.token) =
+        (Some(origin), caller.requester.clone(), caller.name.clone());
+    (spec.served, spec.options.disposable) = (false, None);
+    Ok(NewTask {
+        id: TaskId::from_bits(random()?),
+        team: caller.team.clone(),
+        request_id: None,
+        spec: to_json(&spec)?,
+        order: None,
+        history: None,
+    })
+}
+
+/// An input never changes, so tasks can share one file.
+pub(super) fn share_input(from: &TaskFolder, to: &TaskFolder) -> Result<(), Error> {
+    let (from, to) = (from.input(), to.input());
+    fs::hard_link(&from, &to).or_else(|_| fs::copy(&from, &to).map(drop)).at(&to)
+}

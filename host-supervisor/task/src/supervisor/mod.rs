@@ -1,0 +1,203 @@
+//! The calls that the API and the command line make. Each checks who is calling first.
+
+mod core;
+mod files;
+mod fork;
+mod replay;
+mod retention;
+mod submit;
+mod uploads;
+
+use std::sync::Arc;
+
+use skep_journal::{Page, Subscription, TaskRow};
+use skep_shared::{id::TaskId, text::shorten};
+
+pub(crate) use self::core::Core;
+pub use self::files::Files;
+use crate::{
+    Approve, Audit, Caller, Code, Error, List, Settings, State, TaskInfo,
+    audit::Evidence,
+    recall::Recollection,
+    spec::{Order, Origin, Spec},
+};
+
+const DEFAULT_PAGE: u32 = 100;
+const MAX_PAGE: u32 = 1000;
+/// Characters of an answer or an error in a list.
+const LISTED_TEXT: usize = 200;
+
+/// How long a supervisor lives, and so what it takes on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// For one command. It runs the turns that the command asks for, and keeps no VM idle.
+    Command,
+    /// Until it is stopped. It also resumes interrupted turns.
+    Serve,
+}
+
+/// A handle on the supervisor.
+#[derive(Clone)]
+pub struct Supervisor {
+    core: Arc<Core>,
+}
+
+impl Supervisor {
+    /// Opens the data folder, and closes the turns that dead supervisors left open.
+    pub async fn open(settings: Settings, mode: Mode, guest: &'static [u8]) -> Result<Self, Error> {
+        let supervisor = Self { core: Core::open(settings, mode, guest).await? };
+        supervisor.core.take_over().await?;
+        if mode == Mode::Serve {
+            supervisor.core.spawn(supervisor.clone().keep_house());
+        }
+        Ok(supervisor)
+    }
+
+    /// The operator's settings.
+    pub fn settings(&self) -> &Settings {
+        &self.core.settings
+    }
+
+    /// Stops running turns at their last checkpoints, ends every VM, and flushes traces and
+    /// webhooks. Returns what could not be delivered.
+    pub async fn shutdown(&self) -> Vec<String> {
+        self.core.shutdown().await
+    }
+
+    /// One task.
+    pub async fn get(&self, caller: &Caller, task: TaskId) -> Result<TaskInfo, Error> {
+        // Orders first: one that becomes a turn between the two reads is then seen twice, not never.
+        let queued = self.is_queued(task).await?;
+        self.describe(&self.visible(caller, task).await?, queued).await
+    }
+
+    /// The tasks that the caller can see, newest first.
+    pub async fn list(&self, caller: &Caller, list: List) -> Result<Vec<TaskInfo>, Error> {
+        let limit = Some(list.limit.unwrap_or(DEFAULT_PAGE).min(MAX_PAGE));
+        let page = Page {
+            team: caller.scope().map(str::to_owned),
+            before: list.before,
+            limit,
+            busy: false,
+        };
+        let mut tasks = Vec::new();
+        for row in self.core.journal.tasks(page).await? {
+            let described = match row.has_orders {
+                true => self.get(caller, row.id).await,
+                false => self.describe(&row, false).await,
+            };
+            let Ok(mut info) = described.inspect_err(|error| tracing::debug!("{error}")) else {
+                continue;
+            };
+            for text in [&mut info.answer, &mut info.error].into_iter().flatten() {
+                *text = shorten(text, LISTED_TEXT).into_owned();
+            }
+            tasks.push(info);
+        }
+        Ok(tasks)
+    }
+
+    /// The task's events after `after`, past and future.
+    pub async fn subscribe(
+        &self,
+        caller: &Caller,
+        task: TaskId,
+        after: u64,
+    ) -> Result<Subscription, Error> {
+        let last = self.visible(caller, task).await?.progress.seq;
+        if after > last {
+            return Err(Code::Invalid
+                .because(format!("task {task} has no event {after} yet: its last is {last}")));
+        }
+        Ok(self.core.journal.subscribe(task, after))
+    }
+
+    /// Asks for the end of the running turn and of those that wait. Harmless if there is none.
+    pub async fn cancel(&self, caller: &Caller, task: TaskId) -> Result<TaskInfo, Error> {
+        let row = self.changeable(caller, task).await?;
+        if row.progress.running || row.has_orders {
+            self.core.post(&row, &Order::Cancel).await?;
+        }
+        self.get(caller, task).await
+    }
+
+    /// Decides on a connection that waits for a person.
+    pub async fn approve(&self, caller: &Caller, decision: Approve) -> Result<(), Error> {
+        let Approve { task, approval, allowed } = decision;
+        let row = self.changeable(caller, task).await?;
+        if !Recollection::read(&self.core.journal, task, u64::MAX)
+            .await?
+            .unfinished
+            .awaits_approval(approval)
+        {
+            return Err(Code::Conflict
+                .because(format!("approval {approval} of task {task} is not waiting")));
+        }
+        self.core
+            .post(&row, &Order::Approve { approval, allowed, by: caller.name.clone() })
+            .await
+            .map(drop)
+    }
+
+    /// The six checks, with this task's evidence.
+    pub async fn audit(&self, caller: &Caller, task: TaskId) -> Result<Audit, Error> {
+        let spec = Spec::of(&self.visible(caller, task).await?)?;
+        let mut evidence = Evidence::new(spec.origin, self.core.home.task(task).disk().exists());
+        self.core.journal.scan(task, 0, |event| evidence.add(event)).await?;
+        Ok(Audit { task, checks: evidence.checks() })
+    }
+
+    /// Another team's task looks just like one that does not exist.
+    async fn visible(&self, caller: &Caller, task: TaskId) -> Result<TaskRow, Error> {
+        let row = self.core.journal.task(task).await?;
+        match caller.scope() {
+            Some(team) if team != row.team => Err(skep_journal::Error::NoTask(task).into()),
+            _ => Ok(row),
+        }
+    }
+
+    async fn changeable(&self, caller: &Caller, task: TaskId) -> Result<TaskRow, Error> {
+        caller.may_act()?;
+        self.visible(caller, task).await
+    }
+
+    async fn is_queued(&self, task: TaskId) -> Result<bool, Error> {
+        Ok(self
+            .core
+            .journal
+            .orders::<Order>(task)
+            .await?
+            .iter()
+            .any(|(_, order)| order.starts_a_turn()))
+    }
+
+    async fn describe(&self, row: &TaskRow, queued: bool) -> Result<TaskInfo, Error> {
+        let spec = Spec::of(row)?;
+        let outcome = self.core.journal.last_finish(row).await?.map(|finish| finish.outcome);
+        let outcome = outcome.filter(|_| !row.progress.running && !queued);
+        let waiting = if row.progress.running { State::Running } else { State::Queued };
+        let status = outcome.as_ref().map_or(waiting, |outcome| State::Ended(outcome.status));
+        let (answer, error) =
+            outcome.map(|outcome| (outcome.answer, outcome.error)).unwrap_or_default();
+        Ok(TaskInfo {
+            task: row.id,
+            status,
+            team: row.team.clone(),
+            title: spec.title,
+            created: row.created,
+            updated: row.updated(),
+            turns: row.progress.turn,
+            seq: row.progress.seq,
+            usage: row.progress.usage,
+            answer,
+            error,
+            origin: spec.origin.map(|(Origin::Fork(task) | Origin::Replay(task))| task),
+        })
+    }
+}
+
+impl std::fmt::Debug for Supervisor {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Supervisor").field("mode", &self.core.mode).finish_non_exhaustive()
+    }
+}

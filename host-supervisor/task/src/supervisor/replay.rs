@@ -1,0 +1,136 @@
+//! Running a task's tools again, as a new task whose models answer from the old one's journal.
+
+use std::collections::BTreeMap;
+
+use skep_shared::{
+    event::{Author, Event, Kind, Purpose, Source},
+    id::{AgentId, TaskId},
+    outcome::Status,
+};
+
+use super::{
+    Supervisor,
+    fork::{derive, share_input},
+};
+use crate::{
+    Caller, Code, Difference, Error, Options, Replayed, Say,
+    home::TaskFolder,
+    spec::{Origin, Spec},
+};
+
+/// What a replay needs of a task's events.
+#[derive(Default)]
+struct Transcript {
+    /// Each agent's current step.
+    steps: BTreeMap<AgentId, u32>,
+    /// The user's words, with the coordinator's step before each.
+    words: Vec<(u32, String)>,
+    /// By agent, step and call. A step that was repeated after a crash counts as it last ran.
+    results: BTreeMap<(AgentId, u32, String), Recorded>,
+}
+
+struct Recorded {
+    seq: u64,
+    tool: String,
+    text: String,
+}
+
+impl Supervisor {
+    /// Replays `task`, and reports the first tool call whose result differs.
+    pub async fn replay(&self, caller: &Caller, task: TaskId) -> Result<Replayed, Error> {
+        let row = self.changeable(caller, task).await?;
+        let original = self.transcript(task).await?;
+        if row.progress.running || original.steps.is_empty() {
+            return Err(
+                Code::Conflict.because(format!("task {task} is running, or has no recorded reply"))
+            );
+        }
+        self.check(&Spec {
+            origin: Some(Origin::Replay(task)),
+            requester: caller.requester.clone(),
+            ..Spec::of(&row)?
+        })?;
+        let new = derive(caller, &row, Origin::Replay(task))?;
+        let (replay, parent) = (new.id, self.core.home.task(task));
+        self.create(new, move |folder: &TaskFolder| {
+            std::fs::hard_link(parent.identity(), folder.identity()).ok();
+            share_input(&parent, folder)
+        })
+        .await?;
+
+        // Words that steered a turn change no recorded reply. Only those that the replay has not
+        // run past, the ones that followed an answer, start a turn.
+        let mut replayed = Transcript::default();
+        for (step, text) in &original.words {
+            if *step < replayed.step() || replayed.step() >= original.step() {
+                continue;
+            }
+            let say = Say { task: replay, text: text.clone(), options: Options::default() };
+            let mut events =
+                self.core.journal.subscribe(replay, self.say(caller, say).await?.after);
+            let status = loop {
+                match events.next_event().await? {
+                    Event { kind: Kind::TurnFinished(end), .. } if !end.resuming => {
+                        break end.outcome.status;
+                    }
+                    event => replayed.add(event),
+                }
+            };
+            if matches!(status, Status::Cancelled | Status::Interrupted) {
+                return Err(
+                    Code::Unavailable.because(format!("the replay, task {replay}, was {status}"))
+                );
+            }
+        }
+        Ok(original.compare(&replayed, replay))
+    }
+
+    async fn transcript(&self, task: TaskId) -> Result<Transcript, Error> {
+        let mut transcript = Transcript::default();
+        self.core.journal.scan(task, 0, |event| transcript.add(event)).await?;
+        Ok(transcript)
+    }
+}
+
+impl Transcript {
+    fn add(&mut self, event: Event) {
+        let Some(agent) = event.agent else { return };
+        match event.kind {
+            Kind::ModelFinished(call) if call.purpose == Purpose::Step && call.reply.is_some() => {
+                self.steps.insert(agent, call.step);
+            }
+            Kind::MessageAdded(added) if added.from == Author::User => {
+                self.words.push((self.step(), added.text))
+            }
+            Kind::ToolFinished(call) if event.source == Source::Guest => {
+                let step = self.steps.get(&agent).copied().unwrap_or_default();
+                let recorded = Recorded { seq: event.seq, tool: call.tool, text: call.result.text };
+                self.results.insert((agent, step, call.call), recorded);
+            }
+            _ => {}
+        }
+    }
+
+    fn step(&self) -> u32 {
+        self.steps.get(&AgentId::Coordinator).copied().unwrap_or_default()
+    }
+
+    fn compare(self, replay: &Self, task: TaskId) -> Replayed {
+        let mut results: Vec<_> = self.results.into_iter().collect();
+        results.sort_by_key(|(_, recorded)| recorded.seq);
+        let replayed = |key: &_| replay.results.get(key).map(|result: &Recorded| &result.text);
+        let matched = results
+            .iter()
+            .take_while(|(key, recorded)| replayed(key) == Some(&recorded.text))
+            .count();
+        let difference = results.into_iter().nth(matched).map(|(key, recorded)| Difference {
+            seq: recorded.seq,
+            agent: key.0,
+            step: key.1,
+            tool: recorded.tool,
+            recorded: recorded.text,
+            replayed: replayed(&key).cloned(),
+        });
+        Replayed { task, matched, difference }
+    }
+}

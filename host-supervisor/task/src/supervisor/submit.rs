@@ -1,0 +1,217 @@
+//! Taking work: a new task, more words for one, or a resume. Once accepted, it survives a crash.
+
+use sha2::{Digest, Sha256};
+use skep_journal::{Created, NewTask, TaskRow};
+use skep_shared::{id::TaskId, outcome::Status, text::shorten};
+
+use super::Supervisor;
+use crate::{
+    Accepted, Caller, Code, Error, Mode, Options, Resume, Say, Submit,
+    home::{TaskFolder, random},
+    plan::{self, Plan},
+    spec::{Order, Origin, Spec, to_json},
+    webhook::Webhook,
+};
+
+/// Bytes of a prompt, and of a task's options.
+const MAX_TEXT: usize = 4 << 20;
+const MAX_REQUEST_ID: usize = 256;
+/// Orders that can wait for one task.
+const MAX_ORDERS: usize = 64;
+const TITLE_CHARACTERS: usize = 100;
+
+impl Supervisor {
+    /// Adds a task and queues its first turn.
+    pub async fn submit(&self, caller: &Caller, submit: Submit) -> Result<Accepted, Error> {
+        caller.may_act()?;
+        check_words("the prompt", &submit.prompt)?;
+        // A retry uploads its workspace anew, under another id.
+        let asked = to_json(&(&submit.prompt, &submit.files, &submit.options))?;
+        let request = hex::encode(Sha256::digest(asked.to_string()));
+        if let Some(request_id) = &submit.request_id {
+            check_size("request_id", request_id.len(), MAX_REQUEST_ID)?;
+            if let Some(row) = self.core.journal.requested(&caller.team, request_id).await? {
+                return repeated(&row, &request);
+            }
+        }
+
+        let mut spec = Spec {
+            title: shorten(
+                submit.prompt.trim().lines().next().unwrap_or_default(),
+                TITLE_CHARACTERS,
+            )
+            .into_owned(),
+            options: plan::admit(submit.options, None, &caller.requester, &self.core.settings)?,
+            requester: caller.requester.clone(),
+            token: caller.name.clone(),
+            image: String::new(),
+            served: self.core.mode == Mode::Serve,
+            origin: None,
+            request,
+        };
+        self.check(&spec)?;
+        self.core.machine().await?.image().clone_into(&mut spec.image);
+        self.check_room(&caller.team)?;
+
+        let input =
+            self.core.input(&caller.team, submit.workspace.as_deref(), submit.files).await?;
+        let new = NewTask {
+            id: TaskId::from_bits(random()?),
+            team: caller.team.clone(),
+            request_id: submit.request_id,
+            spec: to_json(&spec)?,
+            order: Some(to_json(&Order::Say(submit.prompt))?),
+            history: None,
+        };
+        let task = new.id;
+        let created = self.create(new, move |folder| input.publish(&folder.input())).await?;
+        if self.core.mode == Mode::Command {
+            self.core.spawn(self.clone().apply_retention());
+        }
+        match created {
+            Created::New(message) => Ok(Accepted { task, message, after: 0 }),
+            Created::Already(row) => repeated(&row, &spec.request),
+        }
+    }
+
+    /// Steers the task's running turn, or queues its next.
+    pub async fn say(&self, caller: &Caller, say: Say) -> Result<Accepted, Error> {
+        check_words("the text", &say.text)?;
+        let row = self.changeable(caller, say.task).await?;
+        let _admission = self.core.admission.lock().await;
+        self.revise(caller, &row, say.options).await?;
+        let posted = self.core.post(&row, &Order::Say(say.text)).await?;
+        Ok(Accepted { task: row.id, message: Some(posted.id), after: posted.after })
+    }
+
+    /// Queues the rest of the task's interrupted turn.
+    pub async fn resume(&self, caller: &Caller, resume: Resume) -> Result<Accepted, Error> {
+        let _admission = self.core.admission.lock().await;
+        let row = self.changeable(caller, resume.task).await?;
+        let task = row.id;
+        let orders = self.core.journal.orders::<Order>(task).await?;
+        let queued = orders.iter().find(|(_, order)| order.starts_a_turn()).map(|(id, _)| *id);
+        let last = self.core.journal.last_finish(&row).await?.map(|finish| finish.outcome.status);
+        if row.progress.running {
+            return Err(Code::Conflict
+                .because(format!("task {task} is running: follow it with `skep watch {task}`")));
+        }
+        if let Some(status) =
+            last.filter(|status| *status != Status::Interrupted && queued.is_none())
+        {
+            let remedy = format!("start the next with `skep send {task} TEXT`");
+            return Err(Code::Conflict.because(format!(
+                "the last turn of task {task} ended as {status}, and was not interrupted: {remedy}"
+            )));
+        }
+
+        self.revise(caller, &row, resume.options).await?;
+        let message = match queued {
+            Some(id) => {
+                self.core.drive(task, &row.team, id);
+                id
+            }
+            None => self.core.post(&row, &Order::Resume).await?.id,
+        };
+        Ok(Accepted { task, message: Some(message), after: row.progress.seq })
+    }
+
+    /// Adds a task whose files `fill` provides. They are in place before the journal names it.
+    pub(super) async fn create(
+        &self,
+        new: NewTask,
+        fill: impl FnOnce(&TaskFolder) -> Result<(), Error> + Send + 'static,
+    ) -> Result<Created, Error> {
+        let (task, team, folder) = (new.id, new.team.clone(), self.core.home.task(new.id));
+        let created = async {
+            let filled = folder.clone();
+            crate::home::blocking(move || filled.create().and_then(|()| fill(&filled))).await?;
+            let _admission = self.core.admission.lock().await;
+            self.check_room(&team)?;
+            let created = self.core.journal.create(new).await?;
+            if let Created::New(Some(order)) = created {
+                self.core.drive(task, &team, order);
+            }
+            Ok(created)
+        };
+        let created = created.await;
+        if !matches!(created, Ok(Created::New(_))) {
+            folder.remove().ok();
+        }
+        created
+    }
+
+    /// Checks that the caller may run the task, with these changes, and stores them.
+    async fn revise(&self, caller: &Caller, row: &TaskRow, changes: Options) -> Result<(), Error> {
+        let (task, mut spec) = (row.id, Spec::of(row)?);
+        let spent = row.progress.finished_at.is_some() && !row.progress.running;
+        if spent
+            && spec.options.disposable == Some(true)
+            && !self.core.home.task(task).disk().exists()
+        {
+            return Err(
+                Code::Conflict.because(format!("task {task} was disposable, and its disk is gone"))
+            );
+        }
+        if self.core.journal.orders::<Order>(task).await?.len() >= MAX_ORDERS {
+            return Err(Code::QueueFull
+                .because(format!("{MAX_ORDERS} messages already wait for task {task}")));
+        }
+        if !row.progress.running && !row.has_orders {
+            self.check_room(&row.team)?;
+        }
+        spec.options =
+            plan::admit(changes, Some(&spec.options), &caller.requester, &self.core.settings)?;
+        spec.requester = caller.requester.clone();
+        spec.served = self.core.mode == Mode::Serve || (spec.served && row.progress.running);
+        self.check(&spec)?;
+        self.core.machine().await?;
+        Ok(self.core.journal.set_spec(task, to_json(&spec)?).await?)
+    }
+
+    pub(super) fn check(&self, spec: &Spec) -> Result<(), Error> {
+        check_size("the options", to_json(&spec.options)?.to_string().len(), MAX_TEXT)?;
+        Webhook::of(&self.core.settings, &spec.token)?;
+        let recording = matches!(spec.origin, Some(Origin::Replay(_))).then(Default::default);
+        Plan::new(spec, &self.core.settings, recording).map(drop)
+    }
+
+    fn check_room(&self, team: &str) -> Result<(), Error> {
+        if self.core.stopping.is_cancelled() {
+            return Err(
+                Code::Unavailable.because("the supervisor is stopping: try again once it is back")
+            );
+        }
+        let most = self.core.settings.serve.max_queued;
+        if self.core.waiting(team) >= most.max(1) {
+            return Err(Code::QueueFull.because(format!(
+                "the queue is full: {most} tasks of {team:?} already wait (serve.max_queued); try again later"
+            )));
+        }
+        Ok(())
+    }
+}
+
+fn repeated(row: &TaskRow, request: &str) -> Result<Accepted, Error> {
+    if Spec::of(row)?.request != request {
+        return Err(Code::Conflict
+            .because(format!("that request_id was used for another request, task {}", row.id)));
+    }
+    Ok(Accepted { task: row.id, message: None, after: 0 })
+}
+
+fn check_words(what: &str, words: &str) -> Result<(), Error> {
+    if words.trim().is_empty() {
+        return Err(Code::Invalid.because(format!("{what} is empty")));
+    }
+    check_size(what, words.len(), MAX_TEXT)
+}
+
+fn check_size(what: &str, size: usize, cap: usize) -> Result<(), Error> {
+    if size > cap {
+        return Err(
+            Code::TooLarge.because(format!("{what}: {size} bytes, and at most {cap} are taken"))
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,164 @@
+//! Workspaces on their way in. An upload is a file without a name until a task takes it.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    fs::File,
+    io::{self, Seek, SeekFrom},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::{Duration, Instant},
+};
+
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader};
+
+use super::{Core, Supervisor};
+use crate::{
+    Caller, Code, Error,
+    error::AtPath,
+    home::{Draft, blocking, random},
+};
+
+/// Uploads of one team that no task has taken yet, those under way included.
+const MAX_PER_TEAM: usize = 64;
+const LIFETIME: Duration = Duration::from_secs(3600);
+const BUFFER: usize = 256 * 1024;
+const TAR_BLOCK: u64 = 512;
+
+#[derive(Default)]
+pub(super) struct Uploads {
+    waiting: Mutex<HashMap<String, Upload>>,
+    /// One share for each upload of a team, which goes back when the upload does.
+    shares: Mutex<HashMap<String, Arc<()>>>,
+}
+
+struct Upload {
+    team: String,
+    archive: Draft,
+    arrived: Instant,
+    _share: Arc<()>,
+}
+
+impl Uploads {
+    /// Those that have not expired.
+    fn waiting(&self) -> MutexGuard<'_, HashMap<String, Upload>> {
+        let mut waiting = self.waiting.lock().unwrap_or_else(PoisonError::into_inner);
+        waiting.retain(|_, upload| upload.arrived.elapsed() < LIFETIME);
+        waiting
+    }
+
+    pub(super) fn expire(&self) {
+        drop(self.waiting());
+    }
+
+    fn share(&self, team: &str) -> Result<Arc<()>, Error> {
+        let mut shares = self.shares.lock().unwrap_or_else(PoisonError::into_inner);
+        let share = shares.entry(team.to_owned()).or_default();
+        if Arc::strong_count(share) > MAX_PER_TEAM {
+            return Err(Code::QueueFull
+                .because(format!("{MAX_PER_TEAM} uploads already wait for a task to take them")));
+        }
+        Ok(Arc::clone(share))
+    }
+
+    fn take(&self, team: &str, id: &str) -> Result<Draft, Error> {
+        let mut waiting = self.waiting();
+        let own = waiting.get(id).is_some_and(|upload| upload.team == team);
+        let upload = own.then(|| waiting.remove(id)).flatten();
+        upload.map(|upload| upload.archive).ok_or_else(|| {
+            Code::NotFound.because("there is no such upload: each serves one task, within an hour")
+        })
+    }
+}
+
+impl From<skep_tree::Error> for Error {
+    fn from(error: skep_tree::Error) -> Self {
+        if error.is_bad_input() {
+            Code::Invalid.because(error)
+        } else {
+            Code::Storage.because(error)
+        }
+    }
+}
+
+impl Supervisor {
+    /// Takes a workspace as a tar archive, and returns the id by which one task can use it.
+    pub async fn upload(
+        &self,
+        caller: &Caller,
+        archive: impl AsyncRead + Unpin + Send,
+    ) -> Result<String, Error> {
+        caller.may_act()?;
+        let share = self.core.uploads.share(&caller.team)?;
+        let (cap, home) = (self.core.settings.limits.upload, &self.core.settings.home);
+        let mut file = tokio::fs::File::from_std(self.core.home.draft()?.0);
+        let mut archive = BufReader::with_capacity(BUFFER, archive.take(cap.0 + 1));
+        let size = match tokio::io::copy_buf(&mut archive, &mut file).await {
+            Err(error) if error.raw_os_error().is_none() => {
+                return Err(Code::Invalid.because(format!("the upload broke off: {error}")));
+            }
+            copied => copied.at(home)?,
+        };
+        if size > cap.0 {
+            return Err(
+                Code::TooLarge.because(format!("the workspace is over {cap} (limits.upload)"))
+            );
+        }
+        file.flush().await.at(home)?;
+
+        let (mut file, home) = (file.into_std().await, home.clone());
+        let archive = blocking(move || {
+            file.rewind().at(&home)?;
+            skep_tree::validate(&file, skep_tree::Caps::default())?;
+            Ok(Draft(file))
+        });
+        let upload = Upload {
+            archive: archive.await?,
+            team: caller.team.clone(),
+            arrived: Instant::now(),
+            _share: share,
+        };
+        let id = format!("{:016x}", random()?);
+        self.core.uploads.waiting().insert(id.clone(), upload);
+        Ok(id)
+    }
+}
+
+impl Core {
+    /// A task's input: the upload, with `files` on top.
+    pub(super) async fn input(
+        &self,
+        team: &str,
+        upload: Option<&str>,
+        files: BTreeMap<String, String>,
+    ) -> Result<Draft, Error> {
+        let uploaded = upload.map(|id| self.uploads.take(team, id)).transpose()?;
+        let input = match uploaded {
+            Some(input) if files.is_empty() => return Ok(input),
+            Some(input) => input,
+            None => self.home.draft()?,
+        };
+        let home = self.settings.home.clone();
+        blocking(move || {
+            cut_after_last_entry(&input.0).at(&home)?;
+            skep_tree::pack_texts(&files, &input.0)?;
+            Ok(input)
+        })
+        .await
+    }
+}
+
+/// Removes the end-of-archive mark, so that more entries can follow.
+fn cut_after_last_entry(mut file: &File) -> io::Result<()> {
+    file.rewind()?;
+    let mut end = 0;
+    for entry in tar::Archive::new(file).entries_with_seek()? {
+        let entry = entry?;
+        let stored = if entry.header().entry_type().is_gnu_sparse() {
+            entry.header().entry_size()?
+        } else {
+            entry.size()
+        };
+        end = (entry.raw_file_position() + stored).next_multiple_of(TAR_BLOCK);
+    }
+    file.set_len(end)?;
+    file.seek(SeekFrom::Start(end)).map(drop)
+}

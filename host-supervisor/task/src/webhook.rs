@@ -1,0 +1,104 @@
+//! Tells an operator's endpoint that a turn has ended, signed as Standard Webhooks describes.
+
+use std::{path::PathBuf, time::Duration};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use hmac::{Hmac, Mac};
+use secrecy::{ExposeSecret, SecretString};
+use serde::Deserialize;
+use sha2::Sha256;
+use skep_egress::Outbound;
+use skep_shared::event::Event;
+use url::Url;
+
+use crate::{Code, Error, Settings};
+
+/// The wait before each try, in seconds.
+const TRIES: [u64; 6] = [0, 1, 4, 15, 60, 300];
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// The `[webhook]` table, or a token's own. A request cannot name a URL.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct WebhookSettings {
+    url: Url,
+    /// The variable or the file that holds the signing secret.
+    env: Option<String>,
+    file: Option<PathBuf>,
+}
+
+pub(crate) struct Webhook {
+    url: Url,
+    key: Hmac<Sha256>,
+}
+
+impl Webhook {
+    /// The webhook for the tasks that `token` submits.
+    pub(crate) fn of(settings: &Settings, token: &str) -> Result<Option<Self>, Error> {
+        let own = settings.tokens.get(token).and_then(|token| token.webhook.as_ref());
+        let Some(hook) = own.or(settings.webhook.as_ref()) else { return Ok(None) };
+        let secret = settings.secret("webhook", hook.env.as_deref(), hook.file.as_deref())?;
+        Self::new(hook.url.clone(), &secret).map(Some)
+    }
+
+    /// A secret that starts with `whsec_` is base64 after that. Any other is the key as it is.
+    fn new(url: Url, secret: &SecretString) -> Result<Self, Error> {
+        let invalid = || {
+            Code::Invalid.because("[webhook] in the settings: what follows whsec_ is not base64")
+        };
+        let key = match secret.expose_secret().strip_prefix("whsec_") {
+            Some(encoded) => BASE64_STANDARD.decode(encoded).map_err(|_| invalid())?,
+            None => secret.expose_secret().into(),
+        };
+        Ok(Self { url, key: Hmac::new_from_slice(&key).map_err(|_| invalid())? })
+    }
+
+    /// Posts `event` until the endpoint takes it or the tries run out.
+    pub(crate) async fn deliver(&self, outbound: &Outbound, event: &Event) -> Result<(), String> {
+        let id = format!("{}-{}", event.task, event.seq);
+        let body = serde_json::to_string(event).map_err(|error| error.to_string())?;
+        let mut failure = String::new();
+        for wait in TRIES {
+            tokio::time::sleep(Duration::from_secs(wait)).await;
+            let time = jiff::Timestamp::now().as_second();
+            let client = outbound.client(&self.url).map_err(|error| error.to_string())?;
+            let request = client
+                .post(self.url.clone())
+                .timeout(PATIENCE)
+                .header("content-type", "application/json")
+                .header("webhook-id", &id)
+                .header("webhook-timestamp", time)
+                .header("webhook-signature", self.signature(&id, time, &body));
+            match request.body(body.clone()).send().await {
+                Ok(response) if response.status().is_success() => return Ok(()),
+                Ok(response) => failure = format!("it answered {}", response.status()),
+                Err(error) => failure = error.without_url().to_string(),
+            }
+        }
+        Err(failure)
+    }
+
+    fn signature(&self, id: &str, time: i64, body: &str) -> String {
+        let signed = self.key.clone().chain_update(format!("{id}.{time}.{body}")).finalize();
+        format!("v1,{}", BASE64_STANDARD.encode(signed.into_bytes()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_signature_matches_the_standards_own_example() {
+        let secret = "whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw".into();
+        let hook = Webhook::new("http://localhost".parse().unwrap(), &secret).unwrap();
+        assert_eq!(
+            hook.signature(
+                "msg_p5jXN8AQM9LWM0D4loKWxJek",
+                1_614_265_330,
+                r#"{"test": 2432232314}"#
+            ),
+            "v1,g0hM9SsE+OTPJTGt/tmIKtSyZlE3uFJELVlNIOLJ1OE="
+        );
+    }
+}
