@@ -1,1 +1,47 @@
-//! The guest's init: cells, checkpoints and delegation.
+//! The guest's side of Skep: one static program that is both init and every agent, so that an
+//! emulator translates its code once.
+//!
+//! ```text
+//! boot ─► control ─► turn ─► agent (coordinator) ─► team ─► agent (worker) ...
+//!            │                 │                      │
+//!            └────► disk ◄─── cell ──► audit          └─► merge
+//! ```
+
+mod agent;
+mod audit;
+mod boot;
+mod cell;
+mod control;
+mod disk;
+mod error;
+mod host;
+mod stop;
+mod sys;
+mod team;
+mod turn;
+
+use std::process::ExitCode;
+
+use crate::error::Result;
+
+/// Runs as init or, when init started it for a cell, as that cell's agent.
+pub fn main() -> ExitCode {
+    if let Err(error) = boot::require_vm() {
+        eprintln!("skep-guest: {error}");
+        return ExitCode::FAILURE;
+    }
+    if let Some(cgroup) = cell::enter::requested() {
+        let entered = cell::enter::enter(&cgroup);
+        return if entered { skep_worker::program::main() } else { ExitCode::FAILURE };
+    }
+    let Err(error) = boot::prepare().and_then(|()| control::serve());
+    eprintln!("skep-guest: {error}");
+    boot::halt()
+}
+
+/// Runs disk work off the thread that serves the agents.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work).await?
+}

@@ -1,0 +1,208 @@
+//! A cell's files, and their checkpoints.
+
+use std::{
+    os::fd::OwnedFd,
+    path::PathBuf,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use skep_shared::id::{AgentId, SnapshotId};
+use skep_tree::Tree;
+use skep_worker::launch::Saved;
+
+use super::{Site, cgroup::Cgroup};
+use crate::{
+    audit::Reads,
+    blocking,
+    disk::{
+        self, layers,
+        space::{self, Room},
+    },
+    error::{Context, Result, complain},
+    sys::btrfs,
+};
+
+/// A live subvolume and the overlay on it. Dropping this deletes them, which blocks.
+pub struct Files {
+    pub agent: AgentId,
+    pub site: Arc<Site>,
+    pub(super) mount: OwnedFd,
+    pub(super) reads: Arc<Reads>,
+    pub(super) cgroup: Cgroup,
+    subvolume: PathBuf,
+    id: u64,
+    state: Mutex<State>,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    /// Holds the files as of the last save.
+    snapshot: Option<SnapshotId>,
+    /// The transaction that made that snapshot.
+    saved_in: u64,
+    /// Known to differ from that snapshot.
+    dirty: bool,
+    /// The snapshot that the agent was last given.
+    checkpoint: Option<SnapshotId>,
+    /// Snapshots that need stay only until a later checkpoint is in the journal.
+    provisional: Vec<SnapshotId>,
+    /// Whether the disk was found full since the agent was last told.
+    found_full: bool,
+}
+
+impl Files {
+    /// Gives an agent the files of its `snapshot` or, if it has none yet, those of its `base`.
+    pub async fn open(
+        site: &Arc<Site>,
+        agent: AgentId,
+        base: Option<SnapshotId>,
+        snapshot: Option<SnapshotId>,
+    ) -> Result<Arc<Self>> {
+        let site = Arc::clone(site);
+        blocking(move || {
+            let room = site.space.tend()?;
+            let subvolume = disk::create_cell(agent, snapshot.or(base))?;
+            let info = btrfs::info(&subvolume).context("identify the cell's subvolume")?;
+            let mount = layers::root(&subvolume, agent, base)?;
+            let reads = site.audit.add(info.id, layers::upper(&subvolume, agent))?;
+            let state = Mutex::new(State {
+                snapshot,
+                saved_in: info.made_in,
+                checkpoint: snapshot,
+                provisional: Vec::from_iter(snapshot.filter(|_| is_provisional(agent, room))),
+                ..State::default()
+            });
+            let cgroup = Cgroup::of(agent);
+            Ok(Arc::new(Self { agent, site, mount, reads, cgroup, subvolume, id: info.id, state }))
+        })
+        .await
+    }
+
+    /// Saves the files for a checkpoint, and says whether the disk has filled since the last one.
+    pub async fn save(self: &Arc<Self>) -> Result<(Saved, bool)> {
+        // The agent asks again only after the journal has taken its last checkpoint.
+        let superseded = self.state().take_superseded();
+        let may_free_space = !superseded.is_empty() && self.agent == AgentId::Coordinator;
+        self.site.space.expend(superseded);
+        if self.may_have_changed() || may_free_space {
+            let files = Arc::clone(self);
+            blocking(move || files.snapshot_if_changed()).await?;
+        }
+        let accessed = self.site.audit.take_accessed(self.id);
+        let mut state = self.state();
+        state.checkpoint = state.snapshot;
+        let saved = Saved { snapshot: state.snapshot, roster: None, accessed };
+        Ok((saved, std::mem::take(&mut state.found_full)))
+    }
+
+    /// A snapshot of the files as they are now, for workers to start from.
+    pub async fn fork(self: &Arc<Self>) -> Result<SnapshotId> {
+        let (files, may_have_changed) = (Arc::clone(self), self.may_have_changed());
+        let last = self.state().snapshot;
+        match last {
+            Some(last) if !may_have_changed => Ok(last),
+            _ => {
+                blocking(move || {
+                    files.snapshot_if_changed()?.map_or_else(|| files.snapshot(Room::Enough), Ok)
+                })
+                .await
+            }
+        }
+    }
+
+    /// Lets init change the cell's root, while its commands stand still. Blocks.
+    pub fn edit<T>(&self, edit: impl FnOnce(&Tree) -> Result<T>) -> Result<T> {
+        let root = Tree::from(self.mount.try_clone().context("open the cell's root")?);
+        self.state().dirty = true;
+        self.cgroup.frozen(|| edit(&root))
+    }
+
+    /// The snapshot that the agent was last given.
+    pub fn checkpoint(&self) -> Option<SnapshotId> {
+        self.state().checkpoint
+    }
+
+    /// Whether a full disk is this cell's doing.
+    pub async fn fills_disk(&self) -> bool {
+        let upper = layers::upper(&self.subvolume, self.agent);
+        blocking(move || Ok(space::is_to_blame(&upper))).await.unwrap_or(true)
+    }
+
+    /// Costs three system calls. Without a live process there is no memory map, and so no write
+    /// that the audit has not seen; that is why the processes are counted first.
+    fn may_have_changed(&self) -> bool {
+        let has_processes = self.cgroup.is_populated();
+        let changed = self.site.audit.take_changed(self.id);
+        let mut state = self.state();
+        state.dirty |= changed;
+        state.dirty || has_processes
+    }
+
+    fn snapshot_if_changed(&self) -> Result<Option<SnapshotId>> {
+        let room = self.site.space.tend()?;
+        let (dirty, saved_in, last) = {
+            let mut state = self.state();
+            state.found_full |= room == Room::Exhausted;
+            (state.dirty, state.saved_in, state.snapshot)
+        };
+        if dirty || self.changed_since(saved_in)? {
+            self.snapshot(room).map(Some)
+        } else {
+            Ok(last)
+        }
+    }
+
+    /// Asks the disk itself, which also knows of writes through memory maps.
+    fn changed_since(&self, transaction: u64) -> Result<bool> {
+        self.site.disk.flush()?;
+        let info = btrfs::info(&self.subvolume).context("check the cell's files for changes")?;
+        Ok(info.changed_in > transaction)
+    }
+
+    fn snapshot(&self, room: Room) -> Result<SnapshotId> {
+        let id = self.site.disk.snapshot(&self.subvolume)?;
+        let saved_in = btrfs::info(&disk::find(id)?).context("check the snapshot")?.made_in;
+        let mut state = self.state();
+        (state.snapshot, state.saved_in, state.dirty) = (Some(id), saved_in, false);
+        state.provisional.extend(is_provisional(self.agent, room).then_some(id));
+        Ok(id)
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Drop for Files {
+    fn drop(&mut self) {
+        self.site.audit.remove(self.id);
+        self.site.space.expend(self.state().take_superseded());
+        self.cgroup.remove().and(disk::delete(&self.subvolume)).unwrap_or_else(complain);
+    }
+}
+
+impl State {
+    fn take_superseded(&mut self) -> Vec<SnapshotId> {
+        self.provisional.extract_if(.., |id| Some(*id) < self.checkpoint).collect()
+    }
+}
+
+/// The coordinator's checkpoints are for the user to go back to. But one that holds what filled
+/// the disk would keep it full for ever.
+fn is_provisional(agent: AgentId, room: Room) -> bool {
+    agent != AgentId::Coordinator || room != Room::Enough
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_snapshot_stays_until_the_agent_has_a_later_checkpoint() {
+        let provisional = [1, 2, 3].map(SnapshotId).to_vec();
+        let mut state = State { provisional, ..State::default() };
+        assert_eq!(state.take_superseded(), []);
+        state.checkpoint = Some(SnapshotId(2));
+        assert_eq!(state.take_superseded(), [SnapshotId(1)]);
+    }
+}

@@ -1,0 +1,75 @@
+//! Cells: the root, namespaces and cgroup that each agent lives in.
+//!
+//! Init builds a cell's mounts on a thread of its own (`mounts`), and starts the agent's process
+//! there. That process gives up its privileges (`enter`, `confine`) before it does anything else.
+
+mod access;
+mod cgroup;
+mod confine;
+pub mod enter;
+mod files;
+mod mounts;
+mod process;
+mod system;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use skep_shared::{control::Turn, id::SnapshotId};
+use tokio_util::task::TaskTracker;
+
+pub use self::{access::Access, files::Files, process::Process};
+use crate::{
+    audit::Audit,
+    blocking,
+    disk::{Disk, space::Space},
+    error::{Result, complain},
+};
+
+/// Makes what the cells of every turn share.
+pub fn prepare() -> Result<()> {
+    cgroup::prepare()?;
+    mounts::prepare()?;
+    system::prepare()
+}
+
+/// What the cells of one turn share.
+pub struct Site {
+    pub disk: Arc<Disk>,
+    pub space: Space,
+    pub audit: Audit,
+    pub access: Access,
+    /// The environment of commands.
+    pub env: BTreeMap<String, String>,
+    /// Cells and snapshots that are being taken down.
+    pub demolition: TaskTracker,
+}
+
+impl Site {
+    pub fn new(disk: Arc<Disk>, turn: &Turn) -> Result<Self> {
+        cgroup::limit_all(turn.team.max_processes)?;
+        Ok(Self {
+            disk,
+            space: Space::default(),
+            audit: Audit::start()?,
+            access: Access::new(&turn.read_only, &turn.writable)?,
+            env: system::environment(&turn.env, turn.authority.as_deref())?,
+            demolition: TaskTracker::new(),
+        })
+    }
+
+    /// Deletes snapshots in the background.
+    pub fn forget(self: &Arc<Self>, snapshots: BTreeSet<SnapshotId>) {
+        let site = Arc::clone(self);
+        self.demolition
+            .spawn_blocking(move || site.space.forget(&snapshots).unwrap_or_else(complain));
+    }
+
+    /// Frees space if it is short.
+    pub async fn tend(self: &Arc<Self>) {
+        let site = Arc::clone(self);
+        blocking(move || site.space.tend().map(drop)).await.unwrap_or_else(complain);
+    }
+}

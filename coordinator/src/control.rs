@@ -1,0 +1,148 @@
+//! Serves the host's commands, one at a time.
+
+use std::{convert::Infallible, fs, io, pin::pin, sync::Arc};
+
+use futures_util::stream;
+use rustix::time::{ClockId, Timespec};
+use skep_shared::{
+    control::{Answer, Begin, Command, Turn},
+    frame::{self, Caps, Reader, Writer},
+    id::SnapshotId,
+    link::Hello,
+};
+use tokio::io::{AsyncReadExt, ReadHalf, WriteHalf};
+use tokio_util::io::{StreamReader, SyncIoBridge};
+use tokio_vsock::VsockStream;
+
+use crate::{
+    blocking,
+    cell::Site,
+    disk,
+    error::{Context, Error, Result},
+    host,
+    stop::Stop,
+    sys, turn,
+};
+
+/// Bytes of an archive on their way between the link and the disk.
+const ARCHIVE_BUFFER: usize = 1024 * 1024;
+
+/// Serves until the link fails.
+pub fn serve() -> Result<Infallible> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    runtime.context("start the runtime")?.block_on(async {
+        let (reader, writer) = frame::split(host::greet(&Hello::Control).await?, Caps::TRUSTED);
+        let mut link = Control { reader, writer };
+        let disk = link.begin().await?;
+        loop {
+            link.serve_one(&disk).await?;
+        }
+    })
+}
+
+struct Control {
+    reader: Reader<ReadHalf<VsockStream>>,
+    writer: Writer<WriteHalf<VsockStream>>,
+}
+
+impl Control {
+    async fn begin(&mut self) -> Result<Arc<disk::Disk>> {
+        loop {
+            let opened = match self.reader.receive().await? {
+                Command::Begin(begin) => adopt(&begin).and_then(|()| disk::Disk::open()),
+                _ => Err(Error::Refused("the first command must be Begin".to_owned())),
+            };
+            match opened {
+                Ok(disk) => return self.answer(ready()).await.map(|()| Arc::new(disk)),
+                Err(error) => self.answer(Err(error)).await?,
+            }
+        }
+    }
+
+    async fn serve_one(&mut self, disk: &Arc<disk::Disk>) -> Result<()> {
+        let disk = Arc::clone(disk);
+        let done = match self.reader.receive().await? {
+            Command::Turn(turn) => return self.turn(disk, *turn).await,
+            Command::Export(snapshot) => return self.export(snapshot).await,
+            // Both crossed the end of their turn, and a `Prune` deletes what is not needed.
+            Command::Stop(_) | Command::Forget(_) => return Ok(()),
+            Command::Begin(_) => Err(Error::Refused("this VM already serves a task".to_owned())),
+            Command::Import => self.import().await?,
+            Command::Prune(keep) => disk.prune(&keep),
+            Command::Shutdown => disk.flush(),
+        };
+        self.answer(done.map(|()| Answer::Done)).await
+    }
+
+    async fn answer(&mut self, answer: Result<Answer>) -> Result<()> {
+        let answer = answer.unwrap_or_else(|error| Answer::Failed(error.to_string()));
+        Ok(self.writer.send(&answer).await?)
+    }
+
+    async fn turn(&mut self, disk: Arc<disk::Disk>, turn: Turn) -> Result<()> {
+        let site = match Site::new(disk, &turn) {
+            Ok(site) => Arc::new(site),
+            Err(error) => return self.answer(Err(error)).await,
+        };
+        let stop = Stop::default();
+        let mut running = pin!(turn::run(&site, turn, &stop));
+        loop {
+            tokio::select! {
+                outcome = &mut running => return self.answer(Ok(Answer::TurnEnded(outcome))).await,
+                command = self.reader.receive() => match command? {
+                    Command::Stop(outcome) => stop.request(outcome),
+                    Command::Forget(snapshots) => site.forget(snapshots),
+                    _ => return Err(Error::Refused("a command arrived during a turn".to_owned())),
+                },
+            }
+        }
+    }
+
+    /// The outer error is the link's, and the inner one the import's.
+    async fn import(&mut self) -> Result<Result<()>> {
+        let (mut sink, source) = tokio::io::duplex(ARCHIVE_BUFFER);
+        let mut archive = SyncIoBridge::new(source);
+        let extracted = blocking(move || {
+            let imported = disk::transfer::import(&mut archive);
+            // The link is of use again only once the whole stream has passed.
+            io::copy(&mut archive, &mut io::sink()).context("read the input").and(imported)
+        });
+        let received = async move { self.reader.receive_stream(&mut sink, u64::MAX).await };
+        match tokio::join!(received, extracted) {
+            (Ok(_), extracted) => Ok(extracted),
+            (Err(error @ frame::Error::Aborted(_)), _) => Ok(Err(error.into())),
+            (Err(error), _) => Err(error.into()),
+        }
+    }
+
+    async fn export(&mut self, snapshot: SnapshotId) -> Result<()> {
+        let (sink, source) = tokio::io::duplex(ARCHIVE_BUFFER);
+        let sink = SyncIoBridge::new(sink);
+        let written = tokio::task::spawn_blocking(move || disk::transfer::export(snapshot, sink));
+        // The stream ends with the writer's verdict, so a cut archive never passes as whole.
+        let verdict = StreamReader::new(stream::once(async {
+            written.await?.map(|()| &b""[..]).map_err(io::Error::other)
+        }));
+        match self.writer.send_stream(&mut pin!(source.chain(verdict))).await {
+            Ok(()) | Err(frame::Error::Aborted(_)) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+}
+
+/// Takes the host's time and randomness.
+fn adopt(begin: &Begin) -> Result<()> {
+    let now =
+        Timespec { tv_sec: begin.now.as_second(), tv_nsec: begin.now.subsec_nanosecond().into() };
+    rustix::time::clock_settime(ClockId::Realtime, now).context("set the clock")?;
+    sys::random::reseed(begin.entropy).context("seed the random number generator")
+}
+
+fn ready() -> Result<Answer> {
+    let devices = fs::read_to_string("/proc/net/dev").context("list the network interfaces")?;
+    let interfaces = devices.lines().filter_map(|line| line.split_once(':'));
+    Ok(Answer::Ready {
+        kernel: rustix::system::uname().release().to_string_lossy().into_owned(),
+        interfaces: interfaces.map(|(name, _)| name.trim().to_owned()).collect(),
+    })
+}

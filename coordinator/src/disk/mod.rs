@@ -1,0 +1,162 @@
+//! The task disk.
+//!
+//! ```text
+//! format         the version of this layout
+//! reserve        see `space`
+//! imported/      subvolume: input/workspace
+//! cells/AGENT/   a live cell's subvolume: adds its upper layer, coordinator/ or worker/, and work/
+//! snapshots/N/   read-only copies of those
+//! ```
+//!
+//! Each subvolume is a snapshot of the one with the layers below its own, never a new one.
+//! Subvolumes number their inodes independently, and an overlay shows all layers on one btrfs as
+//! one device. Only a common ancestry keeps two of a cell's files from looking like the same file.
+
+pub mod layers;
+pub mod space;
+pub mod transfer;
+
+use std::{
+    collections::BTreeSet,
+    fs, io,
+    path::{Path, PathBuf},
+    sync::{Mutex, PoisonError},
+};
+
+use rustix::{fs::XattrFlags, io::Errno, mount::MountFlags};
+use skep_shared::id::{AgentId, SnapshotId};
+
+use crate::{
+    error::{Context, Error, Result},
+    sys::{btrfs, mount::mount_device},
+};
+
+pub const ROOT: &str = "/disk";
+const DEVICE: &str = "/dev/vdb";
+const FORMAT_FILE: &str = "/disk/format";
+const FORMAT: &str = "1";
+const IMPORTED: &str = "/disk/imported";
+const CELLS: &str = "/disk/cells";
+const SNAPSHOTS: &str = "/disk/snapshots";
+/// An attribute of [`SNAPSHOTS`], so that a number is not used again once its snapshot is deleted.
+const LAST_SNAPSHOT: &str = "user.skep.last";
+
+/// The mounted task disk.
+#[derive(Debug)]
+pub struct Disk {
+    last_snapshot: Mutex<u64>,
+}
+
+impl Disk {
+    /// Mounts the disk, lays out a new one, and deletes the cells that a crash left.
+    pub fn open() -> Result<Self> {
+        // Checksums of file data are the host filesystem's job, and slow under emulation.
+        mount_device("btrfs", DEVICE, ROOT, MountFlags::NOATIME, c"nodatasum")?;
+        match fs::read_to_string(FORMAT_FILE) {
+            Ok(found) => check_format(&found)?,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                lay_out().context("lay out the task disk")?;
+            }
+            Err(error) => return Err(error).context("read the task disk's format"),
+        }
+        for cell in entries(CELLS)? {
+            delete(&cell)?;
+        }
+        let mut last = [0; 8];
+        match rustix::fs::getxattr(SNAPSHOTS, LAST_SNAPSHOT, &mut last) {
+            Ok(_) | Err(Errno::NODATA) => {
+                Ok(Self { last_snapshot: u64::from_le_bytes(last).into() })
+            }
+            Err(error) => Err(error).context("read the last snapshot's number"),
+        }
+    }
+
+    /// Saves a live cell's subvolume. The snapshot is durable on return.
+    pub fn snapshot(&self, cell: &Path) -> Result<SnapshotId> {
+        let id = {
+            let mut last = self.last_snapshot.lock().unwrap_or_else(PoisonError::into_inner);
+            *last += 1;
+            rustix::fs::setxattr(
+                SNAPSHOTS,
+                LAST_SNAPSHOT,
+                &last.to_le_bytes(),
+                XattrFlags::empty(),
+            )
+            .context("number a snapshot")?;
+            SnapshotId(*last)
+        };
+        btrfs::snapshot(cell, &snapshot_path(id), true).context("save the files")?;
+        Ok(id)
+    }
+
+    /// Deletes every snapshot but these.
+    pub fn prune(&self, keep: &BTreeSet<SnapshotId>) -> Result<()> {
+        let keep: BTreeSet<_> = keep.iter().copied().map(snapshot_path).collect();
+        let unwanted: Vec<_> =
+            entries(SNAPSHOTS)?.into_iter().filter(|path| !keep.contains(path)).collect();
+        unwanted.iter().try_for_each(|path| delete(path))?;
+        if unwanted.is_empty() { Ok(()) } else { self.flush() }
+    }
+
+    pub fn flush(&self) -> Result<()> {
+        btrfs::sync(Path::new(ROOT)).context("flush the task disk")
+    }
+}
+
+/// Makes an agent's subvolume, as a copy of a snapshot or else of the input.
+pub fn create_cell(agent: AgentId, from: Option<SnapshotId>) -> Result<PathBuf> {
+    let source = from.map_or_else(|| Ok(IMPORTED.into()), find)?;
+    let path = Path::new(CELLS).join(agent.to_string());
+    delete(&path)?;
+    btrfs::snapshot(&source, &path, false).context("copy the files for a cell")?;
+    Ok(path)
+}
+
+/// Where a snapshot is, if it still exists.
+pub fn find(id: SnapshotId) -> Result<PathBuf> {
+    Some(snapshot_path(id)).filter(|path| path.exists()).ok_or(Error::SnapshotGone(id))
+}
+
+pub fn delete(subvolume: &Path) -> Result<()> {
+    btrfs::delete(subvolume).context(format_args!("delete {}", subvolume.display()))
+}
+
+fn snapshot_path(id: SnapshotId) -> PathBuf {
+    Path::new(SNAPSHOTS).join(id.to_string())
+}
+
+fn entries(folder: &str) -> Result<Vec<PathBuf>> {
+    let list = || fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>();
+    list().context(format_args!("list {folder}"))
+}
+
+fn check_format(found: &str) -> Result<()> {
+    match found.trim() {
+        FORMAT => Ok(()),
+        other => Err(Error::DiskFormat(other.chars().take(20).collect())),
+    }
+}
+
+/// Safe to repeat: the format file appears last, and whole.
+fn lay_out() -> io::Result<()> {
+    fs::create_dir_all(CELLS)?;
+    fs::create_dir_all(SNAPSHOTS)?;
+    transfer::clear_input()?;
+    let draft = Path::new(FORMAT_FILE).with_extension("new");
+    fs::write(&draft, format!("{FORMAT}\n"))?;
+    // btrfs writes a file's bytes ahead of the commit only when it replaces another.
+    fs::File::open(&draft)?.sync_all()?;
+    fs::rename(draft, FORMAT_FILE)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_disk_from_a_later_version_is_refused_with_the_remedy() {
+        check_format("1\n").unwrap();
+        let message = check_format("2\n").unwrap_err().to_string();
+        assert!(message.contains("\"2\"") && message.contains("upgrade Skep"), "{message}");
+    }
+}

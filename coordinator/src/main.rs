@@ -1,0 +1,5 @@
+//! The guest program.
+
+fn main() -> std::process::ExitCode {
+    skep_coordinator::main()
+}

@@ -1,0 +1,95 @@
+//! Subvolumes, through the requests of `linux/btrfs.h`.
+#![allow(unsafe_code)]
+
+use std::{
+    fs::File,
+    io,
+    os::{fd::AsRawFd, unix::ffi::OsStrExt},
+    path::Path,
+};
+
+use super::check;
+
+const MAGIC: u32 = 0x94;
+const SYNC: libc::Ioctl = libc::_IO(MAGIC, 8);
+const SNAPSHOT: libc::Ioctl = libc::_IOW::<Volume>(MAGIC, 23);
+const CREATE: libc::Ioctl = libc::_IOW::<Volume>(MAGIC, 24);
+const INFO: libc::Ioctl = libc::_IOR::<Info>(MAGIC, 60);
+const DESTROY: libc::Ioctl = libc::_IOW::<Volume>(MAGIC, 63);
+const READ_ONLY: u64 = 1 << 1;
+
+/// `struct btrfs_ioctl_vol_args_v2`.
+#[repr(C)]
+struct Volume {
+    source: i64,
+    transaction: u64,
+    flags: u64,
+    unused: [u64; 4],
+    name: [u8; 4040],
+}
+
+/// `struct btrfs_ioctl_get_subvol_info_args`: a subvolume as of the last commit.
+#[repr(C)]
+pub struct Info {
+    pub id: u64,
+    name_and_ancestry: [u64; 42],
+    /// The transaction that last changed one of its files.
+    pub changed_in: u64,
+    /// The transaction that made it.
+    pub made_in: u64,
+    transfers_and_times: [u64; 18],
+}
+
+/// Makes an empty subvolume.
+pub fn create(path: &Path) -> io::Result<()> {
+    request(CREATE, path, 0, 0)
+}
+
+/// Copies a subvolume in constant time. The copy is durable on return.
+pub fn snapshot(source: &Path, path: &Path, read_only: bool) -> io::Result<()> {
+    let source = File::open(source)?;
+    request(SNAPSHOT, path, source.as_raw_fd(), if read_only { READ_ONLY } else { 0 })
+}
+
+/// Unlinks a subvolume, if there is one. Its space comes back later, in the background.
+pub fn delete(path: &Path) -> io::Result<()> {
+    match request(DESTROY, path, 0, 0) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        other => other,
+    }
+}
+
+pub fn info(path: &Path) -> io::Result<Info> {
+    let subvolume = File::open(path)?;
+    let mut info = Info {
+        id: 0,
+        name_and_ancestry: [0; 42],
+        changed_in: 0,
+        made_in: 0,
+        transfers_and_times: [0; 18],
+    };
+    // SAFETY: the request's number holds the size of `Info`, and the kernel writes only that much.
+    check(unsafe { libc::ioctl(subvolume.as_raw_fd(), INFO, &raw mut info) })?;
+    Ok(info)
+}
+
+/// Writes and commits all that is pending, and wakes the thread that frees deleted subvolumes.
+pub fn sync(path: &Path) -> io::Result<()> {
+    let filesystem = File::open(path)?;
+    // SAFETY: this request takes no argument.
+    check(unsafe { libc::ioctl(filesystem.as_raw_fd(), SYNC, 0) }).map(drop)
+}
+
+fn request(number: libc::Ioctl, path: &Path, source: i32, flags: u64) -> io::Result<()> {
+    let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
+    let mut volume =
+        Volume { source: source.into(), transaction: 0, flags, unused: [0; 4], name: [0; 4040] };
+    let field = volume.name.get_mut(..name.len()).ok_or(io::ErrorKind::InvalidFilename)?;
+    field.copy_from_slice(name.as_bytes());
+    let parent = File::open(parent)?;
+    // SAFETY: each request that comes here reads one `Volume`, and none of its flags makes the
+    // kernel follow a pointer in it.
+    check(unsafe { libc::ioctl(parent.as_raw_fd(), number, &raw const volume) }).map(drop)
+}
+
+const _: () = assert!(size_of::<Volume>() == 4096 && size_of::<Info>() == 504);

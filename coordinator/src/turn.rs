@@ -1,0 +1,90 @@
+//! One turn: the coordinator from its launch until every cell is dead.
+
+use std::sync::Arc;
+
+use skep_shared::{
+    control::Turn,
+    event::{AgentStarted, Author},
+    id::AgentId,
+    outcome::{Outcome, Status},
+};
+use skep_worker::launch::{FromInit, Launch, Saved, ToInit};
+
+use crate::{
+    agent::{Agent, Mailbox},
+    cell::{Files, Site},
+    stop::Stop,
+    team::{Team, prompts},
+};
+
+pub async fn run(site: &Arc<Site>, turn: Turn, stop: &Stop) -> Outcome {
+    let outcome = tokio::select! {
+        outcome = lead(site, turn, stop) => outcome,
+        never = site.audit.keep_up() => match never {},
+    };
+    site.demolition.close();
+    site.demolition.wait().await;
+    // The last chance to delete what this turn found expendable.
+    site.tend().await;
+    outcome
+}
+
+async fn lead(site: &Arc<Site>, mut turn: Turn, stop: &Stop) -> Outcome {
+    let agent = AgentId::Coordinator;
+    let launch = Launch {
+        agent,
+        role: turn.team.coordinator.clone(),
+        briefing: prompts::coordinator(&turn.team),
+        delegated: prompts::tools(),
+        memory: turn.memories.remove(&agent).unwrap_or_default(),
+        prompt: turn.prompt.take().map(|prompt| (Author::User, prompt)),
+        resumed: turn.resumed,
+        env: site.env.clone(),
+        output_schema: turn.team.output_schema.clone(),
+    };
+    let memories = turn.memories.values();
+    memories.filter_map(|memory| memory.base).for_each(|base| site.space.keep(base));
+    turn.roster.open.iter().for_each(|worker| site.space.keep(worker.base));
+
+    let start = AgentStarted {
+        allow: Vec::from_iter(launch.role.allow.clone()),
+        ..AgentStarted::default()
+    };
+    let cell =
+        async { Ok((Files::open(site, agent, None, launch.memory.snapshot).await?, launch)) };
+    let mut coordinator = match Agent::start(start, agent, cell, Mailbox::default(), stop).await {
+        Ok(coordinator) => coordinator,
+        Err(outcome) => return outcome,
+    };
+    let mut team = Team::assemble(turn, Arc::clone(&coordinator.files), stop.clone());
+    let outcome = serve(&mut coordinator, &mut team).await;
+    stop.request(Outcome::stopped(Status::Cancelled, "the turn ended"));
+    team.disband().await;
+    outcome
+}
+
+async fn serve(coordinator: &mut Agent, team: &mut Team) -> Outcome {
+    loop {
+        let request = tokio::select! {
+            biased;
+            request = coordinator.request() => request,
+            news = team.news() => {
+                coordinator.send(FromInit::Message(Author::Skep, news)).await;
+                continue;
+            }
+        };
+        let answer = match request {
+            ToInit::Save => FromInit::Saved(match coordinator.files.save().await {
+                Ok((saved, _)) => Ok(Saved { roster: team.save(), ..saved }),
+                Err(error) => Err(error.to_string()),
+            }),
+            ToInit::Delegate(calls) => {
+                let (results, reports) = team.delegate(&calls).await;
+                FromInit::Delegated(results, reports)
+            }
+            ToInit::Conclude => FromInit::Objection(team.objection()),
+            ToInit::Finished(outcome, _) => return outcome,
+        };
+        coordinator.send(answer).await;
+    }
+}
