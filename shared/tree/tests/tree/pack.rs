@@ -1,0 +1,117 @@
+//! What goes into a task.
+
+use std::{collections::BTreeMap, os::unix::fs::MetadataExt};
+
+use skep_tree::{Caps, Error, PackOptions, Trust, extract, pack, pack_texts, validate};
+
+use crate::folder::{Folder, ZOO, joined};
+
+pub fn unpacked(tar: &[u8]) -> Folder {
+    let target = Folder::empty();
+    extract(tar, &target.tree(), Trust::Trusted, Caps::default()).unwrap();
+    target
+}
+
+/// What arrives, and what is reported as left out.
+fn sent(folder: &Folder, options: PackOptions) -> (Folder, String) {
+    let mut tar = Vec::new();
+    let omitted = pack(folder.path(), &options, &mut tar).unwrap().omitted;
+    (unpacked(&tar), joined(omitted.listed.iter().map(|o| format!("{}:{:?}", o.path, o.reason))))
+}
+
+#[test]
+fn modes_times_links_and_any_name_survive_also_through_gnu_tar() {
+    let folder = Folder::new(&format!("{ZOO} touch -h -d @1000000 text link deep"));
+    let by_tar = Folder::empty();
+    std::fs::write(by_tar.path().join("in.tar"), folder.packed()).unwrap();
+    by_tar.sh("tar xpf in.tar; rm in.tar");
+    let from_tar = ["gnu", "pax"]
+        .map(|format| unpacked(&folder.run("tar", &["c", "--format", format, "."]).stdout));
+    for copy in [unpacked(&folder.packed()), by_tar].iter().chain(&from_tar) {
+        assert_eq!((copy.listing(), copy.hard_links()), (folder.listing(), folder.hard_links()));
+        assert_eq!(["text", "link", "deep"].map(|path| copy.stat(path).mtime()), [1_000_000; 3]);
+    }
+}
+
+#[test]
+fn holes_stay_holes() {
+    let folder = Folder::new(
+        "for n in $(seq 40); do echo $n | dd of=holes bs=64K seek=$n status=none; done
+         truncate -s 4M holes; truncate -s 1M void",
+    );
+    let tar = folder.packed();
+    assert!(tar.len() < 1 << 20);
+    for tar in [tar, folder.run("tar", &["cS", "--format=gnu", "."]).stdout] {
+        let copy = unpacked(&tar);
+        assert!(copy.listing() == folder.listing() && copy.stat("holes").blocks() < 2048);
+    }
+}
+
+const PROJECT: &str = r"
+    mkdir -p build/deep src .ssh
+    printf '\357\273\277*.log\r\nbuild/\r\n' > .gitignore
+    printf '\377\376d\0a\0t\0a\0\r\0\n\0' > .skepignore
+    echo '!keep.log' > src/.gitignore
+    touch a.log src/keep.log src/b.log build/deep/out data .env .env.example .ssh/config id_rsa
+    echo '-----BEGIN PRIVATE KEY-----' > key.pem; echo '-----BEGIN CERTIFICATE-----' > ca.pem
+    mkfifo pipe
+";
+
+#[test]
+fn ignored_secret_and_special_files_are_left_out_and_reported() {
+    let (copy, omitted) = sent(&Folder::new(PROJECT), PackOptions::default());
+    assert_eq!(
+        copy.names(),
+        ".env.example .gitignore .skepignore ca.pem src src/.gitignore src/keep.log"
+    );
+    assert_eq!(
+        omitted,
+        ".env:Secret .ssh:Secret a.log:Gitignore build:Gitignore data:Skepignore id_rsa:Secret \
+         key.pem:Secret pipe:Special src/b.log:Gitignore"
+    );
+}
+
+#[test]
+fn what_is_left_out_can_be_asked_for() {
+    let folder = Folder::new(PROJECT);
+    let include = ["./.env", "build/deep"].map(String::from).to_vec();
+    let (copy, _) = sent(&folder, PackOptions { include, ..PackOptions::default() });
+    copy.sh("test -f .env; test -f build/deep/out; test ! -e id_rsa; test ! -e a.log");
+    let (_, omitted) = sent(&folder, PackOptions { everything: true, ..PackOptions::default() });
+    assert_eq!(omitted, "pipe:Special");
+}
+
+#[test]
+fn a_repository_arrives_whole_and_clean() {
+    let folder = Folder::new(
+        r"git init -q -b fix.key; printf 'logs\nout/\n' > .gitignore; mkdir out
+          touch out/tracked out/junk; git add -f .gitignore out/tracked; git commit -qm one",
+    );
+    let (copy, _) = sent(&folder, PackOptions::default());
+    assert_eq!(copy.sh("git fsck; git status --short --ignored; git log -g --format=%s"), "one\n");
+}
+
+#[test]
+fn a_folder_over_the_cap_or_missing_is_an_error() {
+    let folder = Folder::new("seq 1000 > big");
+    let options = PackOptions { caps: Caps { entries: 9, bytes: 99 }, ..PackOptions::default() };
+    assert!(matches!(pack(folder.path(), &options, Vec::new()), Err(Error::TooLarge { .. })));
+    let missing = pack(&folder.path().join("gone"), &options, Vec::new()).unwrap_err();
+    assert!(missing.to_string().contains("gone: No such file"));
+}
+
+#[test]
+fn texts_are_packed_only_under_sound_paths() {
+    let packed = |paths: &[&str]| {
+        let files: BTreeMap<_, _> = paths.iter().map(|p| (p.to_string(), "é".to_owned())).collect();
+        let mut tar = Vec::new();
+        pack_texts(&files, &mut tar).map(|_| tar)
+    };
+    assert_eq!(unpacked(&packed(&["./a/b.txt"]).unwrap()).read("a/b.txt"), "é");
+    assert_eq!(validate(&packed(&[]).unwrap()[..], Caps::default()).unwrap().entries, 0);
+    let bad: [&[&str]; 7] =
+        [&["../a"], &["/a"], &[""], &["a/"], &["a\0"], &["a", "./a"], &["a", "a/b"]];
+    for paths in bad {
+        assert!(matches!(packed(paths), Err(Error::Path { .. })), "{paths:?}");
+    }
+}
