@@ -1,0 +1,202 @@
+//! Takes one model call from its request to the journal.
+
+use bytes::Bytes;
+use skep_shared::{
+    conversation::Message,
+    event::{Kind, ModelFinished, ModelStarted, Source},
+    id::AgentId,
+    link::{ModelFailure, ModelRequest, Response},
+    outcome::Usage,
+    text::{printable, shorten},
+};
+use skep_wire::{Decoded, tokens};
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    Route,
+    budget::{Demand, Reservation},
+    endpoint::Endpoint,
+    exchange::{Exchange, Stop},
+    guard::{self, Checked},
+    proxy::Shared,
+    route::{MAX_NAME, Target},
+    transcript::Transcript,
+};
+use crate::script::Canned;
+
+/// The smallest output cap that every API accepts.
+const LEAST_OUTPUT: u64 = 16;
+
+/// A request that passed its checks, and what will answer it.
+struct Prepared<'a> {
+    route: &'a Route,
+    messages: Vec<Message>,
+    input: u64,
+    answer: Answer<'a>,
+}
+
+enum Answer<'a> {
+    Remote(&'a Endpoint, Checked),
+    Canned(Canned),
+}
+
+pub struct Call<'a> {
+    pub proxy: &'a Shared,
+    pub agent: AgentId,
+    pub request: &'a ModelRequest,
+    pub responses: &'a mpsc::Sender<(Response, Bytes)>,
+    pub cancel: &'a CancellationToken,
+}
+
+impl<'a> Call<'a> {
+    pub async fn run(
+        &self,
+        transcript: &mut Transcript,
+        body: Bytes,
+        saved: impl Future<Output = ()>,
+    ) -> Result<(), Stop> {
+        let route = self.proxy.routes.iter().find(|it| it.spec.name == self.request.model);
+        let prepared = self.prepare(route, body);
+        let Prepared { route, messages, input, answer } = match prepared {
+            Ok(prepared) => prepared,
+            Err(why) => {
+                self.start(route.map_or("none", Route::provider), Vec::new(), transcript).await?;
+                return self.finish(Usage::default(), Err(Stop::refused(why)), transcript).await;
+            }
+        };
+        let reservation = self.reserve(answer.demand(route, input)).await?;
+        self.start(route.provider(), messages, transcript).await?;
+
+        let Shared { recorder, outbound, .. } = self.proxy;
+        let (agent, api) = (self.agent, route.spec.api);
+        let mut exchange = Exchange::new(agent, recorder, self.responses, &reservation, api, input);
+        let mut decoded = match answer {
+            Answer::Canned(canned) => self.unless_cancelled(exchange.play(&canned)).await,
+            Answer::Remote(endpoint, mut checked) => {
+                reservation.clamp.into_iter().for_each(|cap| checked.set_output_cap(cap));
+                let body = checked.into_bytes();
+                self.unless_cancelled(exchange.fetch(endpoint, outbound, body)).await
+            }
+        };
+        let used = exchange.usage;
+        let usage = reservation.settle(used);
+        if decoded.is_ok() && self.cancel.run_until_cancelled(saved).await.is_none() {
+            decoded = Err(Stop::Cancelled);
+        }
+        let finished = self.finish(usage, decoded, transcript).await;
+        if let Err(Stop::Failed(ModelFailure::Limit(hit))) = &finished {
+            self.proxy.announce(hit).await;
+        }
+        finished
+    }
+
+    fn prepare(&self, route: Option<&'a Route>, body: Bytes) -> Result<Prepared<'a>, String> {
+        let refused = |why| format!("the model proxy refused the request: {why}");
+        let route = route.ok_or_else(|| refused("that is not a model of this task".to_owned()))?;
+        let checked = guard::check(route, &body).map_err(refused)?;
+        let messages = skep_wire::messages(route.spec.api, checked.body());
+        let input = tokens::of_request(checked.body());
+        let (agent, request) = (self.agent, self.request);
+        let answer = match &route.target {
+            Target::Endpoint(endpoint) => Answer::Remote(endpoint, checked),
+            Target::Script(script) => Answer::Canned(script.answer(agent, request, &messages)?),
+            Target::Replay(recording) => Answer::Canned(recording.answer(agent, request)?),
+        };
+        Ok(Prepared { route, messages, input, answer })
+    }
+
+    async fn reserve(&self, demand: Demand) -> Result<Reservation<'a>, Stop> {
+        let reserved = self.cancel.run_until_cancelled(self.proxy.ledger.reserve(demand));
+        match reserved.await.ok_or(Stop::Cancelled)? {
+            Ok(reservation) => Ok(reservation),
+            Err(hit) => {
+                self.proxy.announce(&hit).await;
+                Err(Stop::Failed(ModelFailure::Limit(hit)))
+            }
+        }
+    }
+
+    async fn start(
+        &self,
+        provider: &str,
+        mut messages: Vec<Message>,
+        transcript: &mut Transcript,
+    ) -> Result<(), Stop> {
+        let repeated = transcript.replace(&messages);
+        let started = Kind::ModelStarted(ModelStarted {
+            model: self.model(),
+            provider: provider.to_owned(),
+            step: self.request.step,
+            purpose: self.request.purpose,
+            repeated,
+            messages: messages.split_off(repeated),
+        });
+        // The request need not wait for the disk: `model.finished` does, and fails if this did.
+        self.proxy.recorder.queue(Some(self.agent), Source::Host, started).await.map_err(unrecorded)
+    }
+
+    async fn finish(
+        &self,
+        usage: Usage,
+        decoded: Result<Decoded, Stop>,
+        transcript: &mut Transcript,
+    ) -> Result<(), Stop> {
+        let (reply, response, ended) = match decoded {
+            Ok(Decoded { reply, info, .. }) => (Some(reply), info, Ok(())),
+            Err(stop) => (None, Default::default(), Err(stop)),
+        };
+        reply.iter().for_each(|reply| transcript.push(&reply.into()));
+        let finished = Kind::ModelFinished(ModelFinished {
+            model: self.model(),
+            step: self.request.step,
+            purpose: self.request.purpose,
+            usage,
+            reply,
+            error: ended.as_ref().err().map(|stop| stop.message().to_owned()),
+            response,
+        });
+        self.proxy
+            .recorder
+            .record(Some(self.agent), Source::Host, finished)
+            .await
+            .map_err(unrecorded)?;
+        ended
+    }
+
+    async fn unless_cancelled<T>(
+        &self,
+        work: impl Future<Output = Result<T, Stop>>,
+    ) -> Result<T, Stop> {
+        self.cancel.run_until_cancelled(work).await.unwrap_or(Err(Stop::Cancelled))
+    }
+
+    /// The model's name, which the guest chose, in a form that is safe to record.
+    fn model(&self) -> String {
+        printable(&shorten(&self.request.model, MAX_NAME)).into_owned()
+    }
+}
+
+impl Answer<'_> {
+    fn demand(&self, route: &Route, input: u64) -> Demand {
+        let price = route.settings.price;
+        match self {
+            Self::Canned(canned) => {
+                let estimate = (input, tokens::of_reply(&canned.reply));
+                let known = canned.usage.map(|usage| (usage.input_tokens, usage.output_tokens));
+                let (input, output) = known.unwrap_or(estimate);
+                Demand { price, input, least: output, most: output, capped: true }
+            }
+            Self::Remote(_, checked) => {
+                let (window, cap) = (route.spec.context_window, checked.output_cap());
+                let least = checked.thinking_tokens().saturating_add(LEAST_OUTPUT);
+                let most = cap.map_or(window.saturating_sub(input).max(least), |it| it.min(window));
+                Demand { price, input, least, most, capped: cap.is_some() }
+            }
+        }
+    }
+}
+
+fn unrecorded(error: skep_journal::Error) -> Stop {
+    Stop::refused(format!("the call cannot be recorded: {error}"))
+}

@@ -1,0 +1,253 @@
+//! One response on its way to the guest. The host decodes the very bytes that it passes on.
+
+use std::{mem, time::Duration};
+
+use bytes::{Bytes, BytesMut};
+use http::{HeaderMap, StatusCode};
+use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
+use skep_journal::Recorder;
+use skep_shared::{
+    event::{DeltaKind, ResponseInfo, Source},
+    id::AgentId,
+    link::{ModelFailure, Response},
+    outcome::Usage,
+    spec::Api,
+};
+use skep_wire::{Decoded, Decoder, Failure, FailureKind};
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep, timeout_at},
+};
+
+use super::{budget::Reservation, endpoint::Endpoint};
+use crate::{Outbound, mask::Mask, outbound::cause, script::Canned};
+
+/// Bytes of an error's body that are read. The decoder caps a success.
+const MAX_ERROR: usize = 64 * 1024;
+
+/// How long a stream that has said `[DONE]` may take to close.
+const AFTER_DONE: Duration = Duration::from_secs(2);
+
+/// Why a call gave no reply.
+pub enum Stop {
+    /// The guest has the bytes, and finds this same failure in them.
+    Relayed(Failure),
+    /// The host ended the call, and tells the guest why.
+    Failed(ModelFailure),
+    /// The guest no longer listens.
+    Cancelled,
+}
+
+impl Stop {
+    fn transient(message: String) -> Self {
+        Self::Failed(ModelFailure::Transient(message))
+    }
+
+    pub fn refused(message: String) -> Self {
+        Self::Failed(ModelFailure::Refused(message))
+    }
+
+    /// The cause, for the journal.
+    pub fn message(&self) -> &str {
+        match self {
+            Self::Relayed(failure) => &failure.message,
+            Self::Failed(ModelFailure::Transient(why) | ModelFailure::Refused(why)) => why,
+            Self::Failed(ModelFailure::Limit(hit)) => &hit.message,
+            Self::Cancelled => "cancelled",
+        }
+    }
+}
+
+pub struct Exchange<'a> {
+    agent: AgentId,
+    recorder: &'a Recorder,
+    responses: &'a mpsc::Sender<(Response, Bytes)>,
+    reservation: &'a Reservation<'a>,
+    api: Api,
+    /// The estimate of the request's tokens.
+    input: u64,
+    decoder: Decoder,
+    began: Instant,
+    first_token: Option<Duration>,
+    /// What to charge if the call ends now. It is kept current, since it can be cancelled anywhere.
+    pub usage: Usage,
+}
+
+impl<'a> Exchange<'a> {
+    pub fn new(
+        agent: AgentId,
+        recorder: &'a Recorder,
+        responses: &'a mpsc::Sender<(Response, Bytes)>,
+        reservation: &'a Reservation<'a>,
+        api: Api,
+        input: u64,
+    ) -> Self {
+        let (decoder, began, usage) = (Decoder::new(api), Instant::now(), Usage::default());
+        let first_token = None;
+        Self {
+            agent,
+            recorder,
+            responses,
+            reservation,
+            api,
+            input,
+            decoder,
+            began,
+            first_token,
+            usage,
+        }
+    }
+
+    /// Plays a scripted or recorded reply.
+    pub async fn play(&mut self, canned: &Canned) -> Result<Decoded, Stop> {
+        if let Some(delay) = canned.delay {
+            sleep(delay).await;
+        }
+        self.send(Response::Head { status: 200, retry_after_ms: None }, Bytes::new()).await?;
+        self.pass(canned.events().into()).await?;
+        let decoded = self.finish().map_err(Stop::Relayed)?;
+        self.usage = canned.usage.unwrap_or(self.usage);
+        Ok(decoded)
+    }
+
+    /// Asks a provider. Dropping the future closes the request.
+    pub async fn fetch(
+        &mut self,
+        endpoint: &Endpoint,
+        outbound: &Outbound,
+        body: Bytes,
+    ) -> Result<Decoded, Stop> {
+        // A provider charges for a request that it took, even if nobody waits for the reply.
+        self.usage = self.decoder.usage_so_far(self.input);
+        let posted = timeout_at(idle(endpoint), endpoint.post(outbound, body)).await;
+        match posted.map_err(|_| Stop::transient(silent(endpoint)))? {
+            Ok(response) if response.status().is_success() => self.stream(endpoint, response).await,
+            Ok(response) => {
+                self.usage = Usage::default();
+                Err(self.reject(endpoint, response).await?)
+            }
+            Err(unreachable) => {
+                self.usage = Usage::default();
+                Err(Stop::transient(unreachable))
+            }
+        }
+    }
+
+    async fn stream(
+        &mut self,
+        endpoint: &Endpoint,
+        mut response: reqwest::Response,
+    ) -> Result<Decoded, Stop> {
+        let status = response.status().as_u16();
+        self.send(Response::Head { status, retry_after_ms: None }, Bytes::new()).await?;
+        let mut mask = if endpoint.key_is_a_word { Mask::default() } else { endpoint.mask.clone() };
+        let mut deadline = idle(endpoint);
+        let broken = loop {
+            let chunk = match timeout_at(deadline, response.chunk()).await {
+                Ok(Ok(Some(chunk))) => chunk,
+                Ok(Ok(None)) => break None,
+                Ok(Err(error)) => {
+                    let cause = cause(&error.without_url());
+                    break Some(format!("the reply from {} broke off: {cause}", endpoint.shown()));
+                }
+                Err(_) => break Some(silent(endpoint)),
+            };
+            let done = chunk.trim_ascii_end().ends_with(b"data: [DONE]");
+            if self.pass(mask.push(chunk)).await? {
+                deadline = if done { Instant::now() + AFTER_DONE } else { idle(endpoint) };
+            }
+            if !done {
+                self.reservation
+                    .check(&self.usage)
+                    .map_err(|hit| Stop::Failed(ModelFailure::Limit(hit)))?;
+            }
+        };
+        self.pass(mask.finish()).await?;
+        // A reply that had its final event is whole, however its connection ended.
+        self.finish().map_err(|failure| broken.map_or(Stop::Relayed(failure), Stop::transient))
+    }
+
+    /// Passes an error on for the guest to act on, unless only the host knows the remedy.
+    async fn reject(
+        &mut self,
+        endpoint: &Endpoint,
+        mut response: reqwest::Response,
+    ) -> Result<Stop, Stop> {
+        let (status, deadline) = (response.status(), idle(endpoint));
+        let mut mask = endpoint.mask.clone();
+        let mut body = BytesMut::new();
+        while body.len() < MAX_ERROR {
+            match timeout_at(deadline, response.chunk()).await {
+                Ok(Ok(Some(chunk))) => body.extend(mask.push(chunk)),
+                Ok(Ok(None)) => { body.extend(mask.finish()); break; }
+                _ => break,
+            }
+        }
+        let failure = Failure::from_http(status.as_u16(), &body);
+        if failure.kind == FailureKind::RefusedKey {
+            return Ok(Stop::refused(endpoint.refused_key(&failure.message)));
+        }
+        if status.is_redirection() {
+            let complaint = format!("it answered {status}, and a key follows no redirect");
+            return Ok(Stop::refused(endpoint.wrong_address(&complaint)));
+        }
+        if status == StatusCode::NOT_FOUND {
+            return Ok(Stop::refused(endpoint.wrong_address(&failure.message)));
+        }
+        let retry_after_ms = retry_after_ms(response.headers());
+        self.send(Response::Head { status: status.as_u16(), retry_after_ms }, Bytes::new()).await?;
+        self.send(Response::Body, body.freeze()).await?;
+        Ok(Stop::Relayed(failure))
+    }
+
+    /// Gives the guest the next bytes, and returns whether they held a real event.
+    async fn pass(&mut self, chunk: Bytes) -> Result<bool, Stop> {
+        if chunk.is_empty() {
+            return Ok(false);
+        }
+        let progress = self.decoder.push(&chunk);
+        self.usage = self.decoder.usage_so_far(self.input);
+        self.send(Response::Body, chunk).await?;
+        let progress = progress.map_err(Stop::Relayed)?;
+        if self.usage.output_tokens > 0 {
+            self.first_token.get_or_insert_with(|| self.began.elapsed());
+        }
+        if !progress.text.is_empty() {
+            self.recorder.delta(self.agent, Source::Host, DeltaKind::Model { text: progress.text });
+        }
+        Ok(progress.alive)
+    }
+
+    fn finish(&mut self) -> Result<Decoded, Failure> {
+        let mut decoded = mem::replace(&mut self.decoder, Decoder::new(self.api)).finish()?;
+        self.usage = decoded.usage_or_estimate(self.input);
+        let first_token_ms = self.first_token.map(|wait| wait.as_millis() as u64);
+        decoded.info = ResponseInfo { first_token_ms, ..decoded.info };
+        Ok(decoded)
+    }
+
+    async fn send(&mut self, response: Response, payload: Bytes) -> Result<(), Stop> {
+        self.responses.send((response, payload)).await.map_err(|_| Stop::Cancelled)
+    }
+}
+
+fn idle(endpoint: &Endpoint) -> Instant {
+    // `sleep` knows what to do with a duration that is too long to add.
+    sleep(endpoint.idle_timeout).deadline()
+}
+
+fn silent(endpoint: &Endpoint) -> String {
+    let wait = humantime::format_duration(endpoint.idle_timeout);
+    format!("{} sent nothing for {wait} (the model's idle_timeout)", endpoint.shown())
+}
+
+fn retry_after_ms(headers: &HeaderMap) -> Option<u64> {
+    let text = |name| headers.get(name)?.to_str().ok();
+    let number = |name| text(name)?.parse::<f64>().ok();
+    let until_date = || {
+        let date = DateTimeParser::new().parse_timestamp(text("retry-after")?).ok()?;
+        Some(Timestamp::now().duration_until(date).as_secs_f64())
+    };
+    let seconds = || number("retry-after").or_else(until_date);
+    number("retry-after-ms").or_else(|| Some(seconds()? * 1000.0)).map(|wait| wait as u64)
+}

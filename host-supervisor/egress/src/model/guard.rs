@@ -1,0 +1,215 @@
+//! Keeps a request to inference alone, so that the provider is no way out.
+//!
+//! What leaves is written afresh from what was checked, so no duplicate key can mean one thing
+//! here and another at the provider.
+
+use bytes::Bytes;
+use serde_json::{Map, Value, json};
+use skep_shared::{spec::Api, text::shorten};
+
+use super::Route;
+
+/// The top-level fields that a guest may choose, beside the conversation.
+const FIELDS: [&str; 18] = [
+    "model",
+    "stream",
+    "stream_options",
+    "store",
+    "include",
+    "system",
+    "instructions",
+    "tools",
+    "tool_choice",
+    "parallel_tool_calls",
+    "temperature",
+    "top_p",
+    "max_tokens",
+    "max_completion_tokens",
+    "max_output_tokens",
+    "prompt_cache_key",
+    "response_format",
+    "stop",
+];
+const OUTPUT_CAPS: [&str; 3] = ["max_tokens", "max_completion_tokens", "max_output_tokens"];
+
+/// The fields of a tool that the guest runs, in any of the APIs.
+const TOOL_FIELDS: [&str; 8] = [
+    "type",
+    "function",
+    "name",
+    "description",
+    "parameters",
+    "input_schema",
+    "strict",
+    "cache_control",
+];
+
+/// The kinds of item and content that carry all that they mean within them.
+const KINDS: [&str; 16] = [
+    "message",
+    "reasoning",
+    "function_call",
+    "function_call_output",
+    "text",
+    "input_text",
+    "output_text",
+    "reasoning_text",
+    "refusal",
+    "image",
+    "image_url",
+    "input_image",
+    "tool_use",
+    "tool_result",
+    "thinking",
+    "redacted_thinking",
+];
+
+/// A request that may leave.
+#[derive(Debug)]
+pub struct Checked {
+    body: Value,
+    cap_field: &'static str,
+}
+
+/// Parses and checks a request's body for `route`.
+pub fn check(route: &Route, body: &[u8]) -> Result<Checked, String> {
+    let mut fields: Map<String, Value> =
+        serde_json::from_slice(body).map_err(|_| "its body is not a JSON object")?;
+    let spec = &route.spec;
+    let conversation = if spec.api == Api::Responses { "input" } else { "messages" };
+    // The operator's fields are the operator's to choose, whatever the guest made of them.
+    fields.retain(|name, _| name == conversation || !spec.extra.contains_key(name));
+    for (name, value) in &fields {
+        match name.as_str() {
+            "model" if *value != spec.id => return Err("it names another model".to_owned()),
+            "store" if *value != false => return Err("it asks the provider to store it".to_owned()),
+            "tools" | "tool_choice" if !route.settings.allow_provider_tools => own_tools(value)?,
+            name if name == conversation || name == "system" || name == "instructions" => {
+                if !route.settings.allow_provider_tools {
+                    self_contained(value, route.settings.allow_remote_urls)?;
+                }
+                if !route.settings.allow_remote_urls {
+                    no_references(value)?;
+                }
+            }
+            name if FIELDS.contains(&name) => {}
+            name => return Err(format!("the field {:?} is not allowed", shorten(name, 40))),
+        }
+    }
+
+    fields.insert("model".to_owned(), spec.id.as_str().into());
+    fields.insert("stream".to_owned(), true.into());
+    match spec.api {
+        Api::Chat => fields.insert("stream_options".to_owned(), json!({"include_usage": true})),
+        Api::Responses => fields.insert("store".to_owned(), false.into()),
+        Api::Anthropic => None,
+    };
+    fields.extend(spec.extra.clone().into_iter().filter(|(name, _)| name != conversation));
+    fields.retain(|_, value| !value.is_null());
+
+    let cap_field = match spec.api {
+        Api::Responses => "max_output_tokens",
+        Api::Chat if fields.contains_key("max_completion_tokens") => "max_completion_tokens",
+        Api::Chat if route.remote().is_some_and(|it| it.is_openai()) => "max_completion_tokens",
+        Api::Chat | Api::Anthropic => "max_tokens",
+    };
+    let caps = OUTPUT_CAPS.iter().filter_map(|name| fields.shift_remove(*name)?.as_u64());
+    let cap = caps.filter(|&cap| cap > 0).chain(spec.max_output_tokens).min();
+    let mut checked = Checked { body: fields.into(), cap_field };
+    cap.into_iter().for_each(|cap| checked.set_output_cap(cap));
+    Ok(checked)
+}
+
+impl Checked {
+    pub fn body(&self) -> &Value {
+        &self.body
+    }
+
+    pub fn into_bytes(self) -> Bytes {
+        serde_json::to_vec(&self.body).unwrap_or_default().into()
+    }
+
+    pub fn output_cap(&self) -> Option<u64> {
+        self.body[self.cap_field].as_u64()
+    }
+
+    pub fn set_output_cap(&mut self, tokens: u64) {
+        self.body[self.cap_field] = tokens.into();
+    }
+
+    /// The tokens set aside for thinking, which the output cap has to exceed.
+    pub fn thinking_tokens(&self) -> u64 {
+        self.body["thinking"]["budget_tokens"].as_u64().unwrap_or_default()
+    }
+}
+
+/// Refuses all but the tools that the guest runs, in a list of tools or in a choice among them.
+fn own_tools(value: &Value) -> Result<(), String> {
+    let tool = match value {
+        Value::Array(tools) => return tools.iter().try_for_each(own_tools),
+        Value::Object(tool) => tool,
+        _ => return Ok(()),
+    };
+    let kind = tool.get("type").map_or(Some("custom"), Value::as_str);
+    let is_own = matches!(kind, Some("function" | "custom" | "auto" | "any" | "tool" | "none"));
+    // Some providers name their own tools as functions with a `$`.
+    let is_builtin = value["function"]["name"].as_str().is_some_and(|name| name.starts_with('$'));
+    if is_own && !is_builtin && tool.keys().all(|name| TOOL_FIELDS.contains(&name.as_str())) {
+        return Ok(());
+    }
+    Err("it offers a tool that runs at the provider (allow_provider_tools permits that)".to_owned())
+}
+
+/// Refuses items that stand for the provider's own tools or for what it has stored.
+fn self_contained(value: &Value, documents: bool) -> Result<(), String> {
+    let item = match value {
+        Value::Array(items) => {
+            return items.iter().try_for_each(|it| self_contained(it, documents));
+        }
+        Value::Object(item) => item,
+        _ => return Ok(()),
+    };
+    let known = match item.get("type") {
+        // With neither, an item is a reference to a stored one.
+        None => item.contains_key("role"),
+        Some(kind) => kind.as_str().is_some_and(|kind| {
+            KINDS.contains(&kind)
+                || (documents && ["file", "input_file", "document"].contains(&kind))
+        }),
+    };
+    if !known {
+        let kind = value["type"].as_str().unwrap_or("reference");
+        return Err(format!(
+            "it holds a {:?} (allow_provider_tools permits that)",
+            shorten(kind, 40)
+        ));
+    }
+    ["content", "output"].iter().try_for_each(|inner| self_contained(&value[inner], documents))
+}
+
+/// Refuses, at any depth, all that has the provider fetch something.
+fn no_references(value: &Value) -> Result<(), String> {
+    let fields = match value {
+        Value::Array(items) => return items.iter().try_for_each(no_references),
+        Value::Object(fields) => fields,
+        _ => return Ok(()),
+    };
+    for (name, field) in fields {
+        // A call's arguments and a reply's citations are only text to the provider.
+        let is_arguments = name == "input" && value["type"] == "tool_use";
+        if is_arguments || name == "annotations" || name == "citations" {
+            continue;
+        }
+        // Servers written in Go match names in any case, by Unicode's rules.
+        let name = name.to_uppercase().to_lowercase();
+        let is_link = name.ends_with("url") || name.ends_with("uri") || name == "file_data";
+        let is_remote = field.as_str().is_some_and(|link| !link.starts_with("data:"));
+        if (is_link && is_remote) || (name == "file_id" && !field.is_null()) {
+            return Err(
+                "it has the provider fetch something (allow_remote_urls permits that)".to_owned()
+            );
+        }
+        no_references(field)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,121 @@
+//! The proxy as the task's driver sees it.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use skep_journal::Recorder;
+use skep_shared::{
+    event::{Kind, Source},
+    id::AgentId,
+    link::{ModelRequest, Response},
+    outcome::{LimitHit, Usage},
+};
+use tokio::sync::{Mutex, OnceCell, mpsc};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    Budget, ModelError, Route, budget::Ledger, call::Call, exchange::Stop, transcript::Transcript,
+};
+use crate::Outbound;
+
+/// The models and the budget of one turn.
+#[derive(Clone)]
+pub struct ModelProxy(Arc<Shared>);
+
+pub struct Shared {
+    pub routes: Vec<Route>,
+    pub ledger: Ledger,
+    pub outbound: Outbound,
+    pub recorder: Recorder,
+    /// Set once `limit.hit` is recorded.
+    hit: OnceCell<LimitHit>,
+    exhausted: CancellationToken,
+}
+
+impl ModelProxy {
+    /// A proxy that serves `routes` and no other model.
+    pub fn new(
+        routes: Vec<Route>,
+        budget: Budget,
+        outbound: Outbound,
+        recorder: Recorder,
+    ) -> Result<Self, ModelError> {
+        budget.check(&routes)?;
+        let differ = |a: &Route, b: &Route| a.spec.name == b.spec.name && a.spec != b.spec;
+        if let Some(route) = routes.iter().find(|a| routes.iter().any(|b| differ(a, b))) {
+            let name = &route.spec.name;
+            let message = format!("model {name} is used with two APIs: give each a [models.NAME]");
+            return Err(ModelError::Invalid(message));
+        }
+        let (ledger, hit, exhausted) =
+            (Ledger::new(budget), OnceCell::new(), CancellationToken::new());
+        Ok(Self(Arc::new(Shared { routes, ledger, outbound, recorder, hit, exhausted })))
+    }
+
+    /// The calls of an agent that has just started.
+    pub fn session(&self, agent: AgentId) -> Session {
+        Session { proxy: Arc::clone(&self.0), agent, transcript: Arc::default() }
+    }
+
+    /// What the turn has used, from before a resume too.
+    pub fn usage(&self) -> Usage {
+        self.0.ledger.spent()
+    }
+
+    /// Waits until the budget has refused a call, and `limit.hit` is recorded.
+    pub async fn exhausted(&self) -> LimitHit {
+        self.0.exhausted.cancelled().await;
+        self.0.hit.get_or_init(std::future::pending).await.clone()
+    }
+}
+
+impl Shared {
+    /// Records `limit.hit`, unless another call has, and wakes the driver.
+    pub async fn announce(&self, hit: &LimitHit) {
+        let record = || async {
+            // A journal that fails ends the turn by itself.
+            self.recorder.record(None, Source::Host, Kind::LimitHit(hit.clone())).await.ok();
+            hit.clone()
+        };
+        self.hit.get_or_init(record).await;
+        self.exhausted.cancel();
+    }
+}
+
+/// One agent's calls, which run one after another.
+#[derive(Clone)]
+pub struct Session {
+    proxy: Arc<Shared>,
+    agent: AgentId,
+    transcript: Arc<Mutex<Transcript>>,
+}
+
+impl Session {
+    /// Makes one call, and sends its response to `responses`.
+    ///
+    /// A whole reply is recorded only after `saved`, and `End` is sent only after that. To stop
+    /// the call, cancel the token and await the future, which then records its `model.finished`.
+    pub async fn call(
+        &self,
+        request: ModelRequest,
+        body: Bytes,
+        responses: mpsc::Sender<(Response, Bytes)>,
+        saved: impl Future<Output = ()>,
+        cancel: CancellationToken,
+    ) {
+        let mut transcript = self.transcript.lock().await;
+        let call = Call {
+            proxy: &self.proxy,
+            agent: self.agent,
+            request: &request,
+            responses: &responses,
+            cancel: &cancel,
+        };
+        let last = match call.run(&mut transcript, body, saved).await {
+            Ok(()) | Err(Stop::Relayed(_)) => Response::End,
+            Err(Stop::Failed(failure)) => Response::Failed(failure),
+            Err(Stop::Cancelled) => return,
+        };
+        cancel.run_until_cancelled(responses.send((last, Bytes::new()))).await;
+    }
+}

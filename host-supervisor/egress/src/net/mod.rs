@@ -1,0 +1,57 @@
+//! The network as commands see it. docs/network.md describes it for operators.
+//!
+//! ```text
+//! request + settings ─► Network ─► Gateway
+//!
+//! host, port ─► Policy ─► (approval) ─► Clearance ─► DNS ─► Permit ─► dial ─┬─► relay
+//!                                                                           └─► inspect (secrets, paths)
+//! ```
+
+mod approval;
+mod authority;
+mod dial;
+mod echo;
+mod gateway;
+mod host;
+mod inspect;
+mod log;
+mod network;
+mod path;
+mod policy;
+mod relay;
+mod reserved;
+mod rule;
+mod secret;
+mod settings;
+mod vault;
+
+pub use self::{
+    approval::NotPending,
+    authority::Identity,
+    gateway::Gateway,
+    network::{Network, NetworkSummary},
+    rule::Entry,
+    settings::{Grants, NetworkRequest, NetworkSettings, Requester, SecretSettings},
+};
+
+/// Why a task cannot have the network that was asked for.
+#[derive(Debug, thiserror::Error)]
+pub enum NetworkError {
+    /// A client asked for more than the operator grants it.
+    #[error("{0}")]
+    Forbidden(String),
+    /// A destination, list or pin is malformed or unknown.
+    #[error("{0}")]
+    Invalid(String),
+    /// A secret is malformed, or has no value.
+    #[error("secret {name}: {cause}")]
+    Secret {
+        /// Its variable.
+        name: String,
+        /// What is wrong, and the remedy.
+        cause: String,
+    },
+    /// The task's certificate authority cannot be made or read.
+    #[error("cannot set up the task's certificate authority: {0}")]
+    Authority(String),
+}

@@ -1,0 +1,1 @@
+//! The policy as operators and clients write it.
