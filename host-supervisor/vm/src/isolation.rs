@@ -16,7 +16,7 @@ use crate::{cache::Cache, console::Tail, keeper::Process, qemu};
 pub(crate) const KVM_DEVICE: &str = "/dev/kvm";
 
 /// On working KVM, the trial takes about a second.
-const TRIAL_TIME: Duration = Duration::from_secs(10);
+const TRIAL_TIME: Duration = Duration::from_secs(20);
 
 /// A kernel that is given no disk says this at the very end of its boot.
 const BOOTED: &str = "Unable to mount root fs";

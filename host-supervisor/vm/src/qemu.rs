@@ -16,12 +16,17 @@ use crate::{
     tsc,
 };
 
-/// For every guest. A panic resets the machine at once, and QEMU then exits.
-const KERNEL_LINE: &str = "console=ttyS0 quiet reboot=t panic=-1 cryptomgr.notests pci=off \
-    audit=0 lsm=landlock,yama 8250.nr_uarts=1 \
-    initcall_blacklist=jent_mod_init,load_system_certificate_list,crypto_kdf108_init,\
-    blake2s_mod_init,slab_sysfs_init,slab_late_init,param_sysfs_builtin_init,trace_eval_init,\
-    tracer_init_tracefs";
+/// For every guest. A panic resets the machine at once, and QEMU then exits. Cells come and go
+/// without waiting for the kernel's grace periods, and a paused VM is not taken for a hung one.
+const KERNEL_LINE: &str = "console=ttyS0 quiet reboot=t panic=-1 pci=off 8250.nr_uarts=1 audit=0 \
+    lsm=landlock,yama cryptomgr.notests transparent_hugepage=madvise rcupdate.rcu_expedited=1 \
+    cgroup_favordynmods=true nowatchdog";
+
+/// Slow steps of the kernel's start that a guest has no use for: self-tests, an entropy source
+/// beside the processor's own, keys for signed modules, and files for tuning and tracing.
+const SKIPPED_STEPS: &str = "blake2s_mod_init,crypto_kdf108_init,jent_mod_init,\
+    load_system_certificate_list,param_sysfs_builtin_init,pci_arch_init,slab_late_init,\
+    slab_sysfs_init,trace_eval_init,tracer_init_tracefs";
 
 /// Under emulation, calibrating timers hangs, random addresses defeat the cache of translated
 /// code, and the mitigations guard against a processor that the guest does not run on.
@@ -52,7 +57,7 @@ pub struct Parts<'a> {
 
 impl Qemu {
     pub fn new(program: PathBuf, level: Level) -> Self {
-        let mut kernel_line = format!("{KERNEL_LINE} {KERNEL_MARK}");
+        let mut kernel_line = format!("{KERNEL_LINE} initcall_blacklist={SKIPPED_STEPS} {KERNEL_MARK}");
         if level == Level::Emulated {
             kernel_line += &format!(" {EMULATED_KERNEL_LINE} tsc_early_khz={}", tsc::kilohertz());
         }

@@ -64,9 +64,9 @@ pub fn start(
             Err(_) => {}
         }
     };
-    // Nobody else has any business with these two.
+    // Nobody else has any business with these two. The device may have removed the first already.
     for name in [CONTROL, HOST_END] {
-        fs::remove_file(run_dir.short_path(name))?;
+        fs::remove_file(run_dir.short_path(name)).ok();
     }
     Ok((device, control))
 }
