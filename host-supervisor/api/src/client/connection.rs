@@ -1,0 +1,94 @@
+//! A WebSocket to the server, with one call at a time.
+
+use std::time::Duration;
+
+use futures_util::{SinkExt, StreamExt};
+use http::header;
+use skep_task::Code;
+use tokio::time::timeout;
+use tokio_tungstenite::{
+    WebSocketStream, client_async_with_config,
+    tungstenite::{self, Message, client::IntoClientRequest, protocol::WebSocketConfig},
+};
+
+use super::{
+    Error,
+    endpoint::{CONNECT_TIME, Endpoint},
+};
+use crate::{
+    CHUNK, Io,
+    protocol::{
+        MAX_MESSAGE, Method, SOCKET_PATH,
+        rpc::{self, Incoming},
+    },
+};
+
+/// Three heartbeats. A server that says nothing for this long is gone.
+const SILENCE: Duration = Duration::from_secs(45);
+/// More than the largest event, which repeats a model request.
+const MAX_INCOMING: usize = 256 << 20;
+
+pub(super) struct Connection(WebSocketStream<Box<dyn Io>>);
+
+impl Connection {
+    pub async fn open(endpoint: &Endpoint) -> Result<Self, Error> {
+        let url = format!("ws://{}{}{SOCKET_PATH}", endpoint.authority, endpoint.prefix);
+        let mut request =
+            url.into_client_request().map_err(|error| Code::Invalid.because(error))?;
+        let authorization = endpoint.authorization.clone();
+        request.headers_mut().extend(authorization.map(|value| (header::AUTHORIZATION, value)));
+        let config = WebSocketConfig::default()
+            .read_buffer_size(CHUNK / 4)
+            .max_frame_size(Some(MAX_INCOMING))
+            .max_message_size(Some(MAX_INCOMING));
+        let handshake = client_async_with_config(request, endpoint.connect().await?, Some(config));
+        match timeout(CONNECT_TIME, handshake).await {
+            Ok(Ok((socket, _))) => Ok(Self(socket)),
+            Ok(Err(tungstenite::Error::Http(response))) => {
+                let body = response.body().as_deref().unwrap_or_default();
+                Err(Error::from_http(response.status(), body))
+            }
+            Ok(Err(error)) => Err(endpoint.unreachable(format!("{error} (does it need https?)"))),
+            Err(_) => Err(endpoint.unreachable("it does not answer".to_owned())),
+        }
+    }
+
+    /// Only for a connection without a subscription, on which the next message is the answer.
+    pub async fn call<M: Method>(&mut self, params: M::Params) -> Result<M::Result, Error> {
+        let request = rpc::call(Some(1), M::NAME, &params)?;
+        if request.len() > MAX_MESSAGE {
+            let why =
+                format!("the request is over {MAX_MESSAGE} bytes; pass large inputs as files");
+            return Err(Code::TooLarge.because(why).into());
+        }
+        self.0.send(request.into()).await.map_err(Error::lost)?;
+        loop {
+            match self.receive().await? {
+                Incoming { error: Some(fault), .. } => return Err(Error::Refused(fault.into())),
+                Incoming { result: Some(result), .. } => {
+                    return Ok(serde_json::from_str(result.get())?);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    pub async fn receive(&mut self) -> Result<Incoming, Error> {
+        loop {
+            let message = timeout(SILENCE, self.0.next()).await;
+            let message = message.map_err(|_| Error::Lost("it sends no heartbeats".to_owned()))?;
+            match message.transpose().map_err(Error::lost)? {
+                Some(Message::Text(text)) => return Ok(serde_json::from_str(&text)?),
+                Some(Message::Close(Some(close))) if !close.reason.is_empty() => {
+                    return Err(Error::Lost(close.reason.to_string()));
+                }
+                Some(Message::Close(_)) | None => return Err(Error::Lost("it closed".to_owned())),
+                Some(_) => {}
+            }
+        }
+    }
+
+    pub async fn close(mut self) {
+        self.0.close(None).await.ok();
+    }
+}

@@ -1,0 +1,180 @@
+//! The methods, with the parameters and results that the supervisor does not define itself.
+
+pub(crate) mod rpc;
+mod schema;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use skep_shared::id::TaskId;
+use skep_task::{Accepted, Approve, Audit, List, Replayed, Resume, Say, Submit, TaskInfo};
+
+pub use self::{
+    rpc::{Fault, FaultData},
+    schema::schema,
+};
+
+/// The largest message that a client may send. Larger inputs travel as uploads.
+pub const MAX_MESSAGE: usize = 16 << 20;
+
+pub(crate) const SOCKET_PATH: &str = "/v1/ws";
+pub(crate) const UPLOAD_PATH: &str = "/v1/uploads";
+
+/// The notification that carries an event or a delta.
+pub(crate) const EVENT: &str = "event";
+/// The notification that carries an [`Ended`].
+pub(crate) const ENDED: &str = "subscription.ended";
+
+/// A JSON-RPC method.
+pub trait Method {
+    /// Its name on the wire.
+    const NAME: &str;
+    /// What it takes.
+    type Params: Serialize + DeserializeOwned + JsonSchema;
+    /// What it gives.
+    type Result: Serialize + DeserializeOwned + JsonSchema;
+}
+
+/// Declares each method once, for the server, the client and the schema.
+macro_rules! methods {
+    ($(#[doc = $doc:literal] $method:ident = $name:literal ($params:ty) -> $result:ty;)+) => {
+        $(
+            #[doc = $doc]
+            #[derive(Debug)]
+            pub struct $method;
+
+            impl Method for $method {
+                const NAME: &str = $name;
+                type Params = $params;
+                type Result = $result;
+            }
+        )+
+
+        pub(crate) const METHODS: &[&str] = &[$($name),+];
+
+        fn describe_methods(catalogue: &mut schema::Catalogue) {
+            $(catalogue.add::<$method>($doc.trim());)+
+        }
+    };
+}
+
+methods! {
+    /// Queues a new task.
+    TaskSubmit = "task.submit" (Submit) -> Accepted;
+    /// Sends a task's events, past and future, as `event` notifications.
+    TaskSubscribe = "task.subscribe" (Subscribe) -> Task;
+    /// Ends this connection's subscription to a task.
+    TaskUnsubscribe = "task.unsubscribe" (Task) -> Task;
+    /// Steers the running turn, or starts the next.
+    TaskSend = "task.send" (Say) -> Accepted;
+    /// Continues an interrupted turn.
+    TaskResume = "task.resume" (Resume) -> Accepted;
+    /// Stops a queued or running turn.
+    TaskCancel = "task.cancel" (Task) -> TaskInfo;
+    /// Decides on a connection that waits for a person.
+    TaskApprove = "task.approve" (Approve) -> Task;
+    /// Says where a task stands.
+    TaskGet = "task.get" (Task) -> TaskInfo;
+    /// Lists tasks, newest first.
+    TaskList = "task.list" (List) -> Tasks;
+    /// Deletes a task with its events and files.
+    TaskRemove = "task.remove" (Task) -> Task;
+    /// Makes a new task from a step's files and conversation.
+    TaskFork = "task.fork" (Fork) -> Task;
+    /// Runs a task's tools again on its recorded replies, and answers when that is over.
+    TaskReplay = "task.replay" (Task) -> Replayed;
+    /// Reports the six checks of a task's containment.
+    TaskAudit = "task.audit" (Task) -> Audit;
+}
+
+/// Names a task.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Task {
+    /// Its id.
+    pub task: TaskId,
+}
+
+/// Which events to send.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Subscribe {
+    /// The task.
+    pub task: TaskId,
+    /// The last `seq` that the client has.
+    #[serde(default)]
+    pub after: u64,
+    /// Whether to send live text too.
+    #[serde(default = "yes")]
+    pub deltas: bool,
+}
+
+fn yes() -> bool {
+    true
+}
+
+/// Where to fork.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Fork {
+    /// The original.
+    pub task: TaskId,
+    /// The `seq` of an event; by default the last.
+    pub at: Option<u64>,
+}
+
+/// One page of tasks.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Tasks {
+    /// Newest first.
+    pub tasks: Vec<TaskInfo>,
+}
+
+/// A subscription failed, and sends nothing more.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Ended {
+    /// Its task.
+    pub task: TaskId,
+    /// Why.
+    pub error: Fault,
+}
+
+/// The answer to an upload.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Uploaded {
+    /// For `task.submit`.
+    pub workspace: String,
+}
+
+/// The body of an HTTP error.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Refusal {
+    /// Why.
+    pub error: Fault,
+}
+
+/// What can be downloaded of a task's files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Download {
+    /// The whole workspace, as a tar archive.
+    Workspace,
+    /// The workspace as it went in, as a tar archive.
+    Input,
+    /// What differs from the input, as a tar archive. Empty if nothing does.
+    Changes,
+    /// What differs from the input, as a patch for `git apply`.
+    Diff,
+}
+
+impl Download {
+    pub(crate) fn path(self, task: TaskId, at: Option<u64>) -> String {
+        let name = match self {
+            Self::Workspace => "workspace",
+            Self::Input => "input",
+            Self::Changes => "changes",
+            Self::Diff => "diff",
+        };
+        let query = at.map(|seq| format!("?at={seq}")).unwrap_or_default();
+        format!("/v1/tasks/{task}/{name}{query}")
+    }
+}

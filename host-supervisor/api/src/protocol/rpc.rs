@@ -1,0 +1,239 @@
+//! JSON-RPC 2.0: its envelopes, its errors, and the reading of a client's request.
+
+use std::fmt::Display;
+
+use schemars::JsonSchema;
+use serde::{
+    Deserialize, Serialize,
+    de::{DeserializeOwned, value::MapDeserializer},
+};
+use serde_json::{Map, Value, value::RawValue};
+use skep_shared::text::shorten;
+use skep_task::Code;
+
+use super::METHODS;
+
+const VERSION: &str = "2.0";
+
+const PARSE_ERROR: i32 = -32700;
+const INVALID_REQUEST: i32 = -32600;
+const METHOD_NOT_FOUND: i32 = -32601;
+const INVALID_PARAMS: i32 = -32602;
+
+/// The most characters of an error's message, which may quote the client.
+const MAX_FAULT: usize = 4000;
+/// More parameters than any method has.
+const MAX_PARAMS: usize = 64;
+
+/// An error, in JSON-RPC's shape.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Fault {
+    /// A stable number.
+    pub code: i32,
+    /// The cause and, where there is one, the remedy.
+    pub message: String,
+    /// The kind, by name.
+    pub data: FaultData,
+}
+
+/// The kind of a [`Fault`].
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct FaultData {
+    /// A stable name.
+    pub code: Code,
+}
+
+impl Fault {
+    fn malformed(code: i32, message: impl Display) -> Self {
+        Self { code, ..Code::Invalid.because(message).into() }
+    }
+
+    pub(crate) fn no_method(method: &str) -> Self {
+        let (method, known) = (shorten(method, 80), METHODS.join(", "));
+        Self::malformed(METHOD_NOT_FOUND, format!("no method {method:?}; there are {known}"))
+    }
+}
+
+impl From<skep_task::Error> for Fault {
+    fn from(error: skep_task::Error) -> Self {
+        let code = match error.code {
+            Code::Invalid => INVALID_PARAMS,
+            Code::NotSetUp => -32001,
+            Code::Forbidden => -32002,
+            Code::NotFound => -32003,
+            Code::Conflict => -32004,
+            Code::TooLarge => -32005,
+            Code::QueueFull => -32006,
+            Code::Unavailable => -32007,
+            Code::Storage => -32008,
+        };
+        let message = shorten(&error.message, MAX_FAULT).into_owned();
+        Self { code, message, data: FaultData { code: error.code } }
+    }
+}
+
+impl From<Fault> for skep_task::Error {
+    fn from(fault: Fault) -> Self {
+        fault.data.code.because(fault.message)
+    }
+}
+
+/// A client's message, with its parameters still unread.
+#[derive(Debug, PartialEq)]
+pub struct Request {
+    /// A request without one gets no answer.
+    pub id: Option<Value>,
+    pub method: String,
+    pub params: Params,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Params(Value);
+
+impl Request {
+    /// Reads a message. A fault comes with the id to answer, which is null if none could be read.
+    pub fn parse(message: &[u8]) -> Result<Self, (Value, Fault)> {
+        let invalid = |id, why: &str| Err((id, Fault::malformed(INVALID_REQUEST, why)));
+        let mut members = match serde_json::from_slice(message) {
+            Ok(Value::Object(members)) => members,
+            Ok(Value::Array(_)) => {
+                return invalid(Value::Null, "batches are not served; send one request a message");
+            }
+            Ok(_) => return invalid(Value::Null, "a request is a JSON object"),
+            Err(error) => {
+                let fault = Fault::malformed(PARSE_ERROR, format!("not JSON: {error}"));
+                return Err((Value::Null, fault));
+            }
+        };
+        let id = members.remove("id");
+        if matches!(id, Some(Value::Bool(_) | Value::Array(_) | Value::Object(_))) {
+            return invalid(Value::Null, "`id` must be a string or a number");
+        }
+        if members.remove("jsonrpc").is_none_or(|version| version != VERSION) {
+            return invalid(id.into(), r#"a request needs "jsonrpc": "2.0""#);
+        }
+        let Some(Value::String(method)) = members.remove("method") else {
+            return invalid(id.into(), "a request needs a `method`, as a string");
+        };
+        let params = Params(members.remove("params").into());
+        if let Some(member) = members.keys().next() {
+            let why = format!("unknown member `{member}`; parameters belong in `params`");
+            return invalid(id.into(), &why);
+        }
+        Ok(Self { id, method, params })
+    }
+}
+
+impl Params {
+    /// Reads them as a method's parameters.
+    pub fn read<P: DeserializeOwned>(self) -> Result<P, Fault> {
+        let params = match self.0 {
+            Value::Object(params) => params,
+            Value::Null => Map::new(),
+            _ => return Err(Code::Invalid.because("`params` must be an object").into()),
+        };
+        read_without(&params, None).map_err(|error| {
+            let message = match culprit::<P>(&params, &error) {
+                Some(name) => format!("`{name}`: {error}"),
+                None => error,
+            };
+            Code::Invalid.because(message).into()
+        })
+    }
+}
+
+fn read_without<P: DeserializeOwned>(
+    params: &Map<String, Value>,
+    left_out: Option<&str>,
+) -> Result<P, String> {
+    let named = params.iter().map(|(name, value)| (name.as_str(), value));
+    let kept = named.filter(|(name, _)| Some(*name) != left_out);
+    P::deserialize(MapDeserializer::new(kept)).map_err(|error: serde_json::Error| error.to_string())
+}
+
+/// The parameter with a wrong value. Serde cannot name a flattened one, so this looks for the one
+/// whose absence changes the error. A required one always may, and is the last resort.
+fn culprit<'a, P: DeserializeOwned>(
+    params: &'a Map<String, Value>,
+    error: &str,
+) -> Option<&'a str> {
+    let is_missing = |error: &str| error.starts_with("missing field");
+    if is_missing(error) || error.starts_with("unknown field") || params.len() > MAX_PARAMS {
+        return None;
+    }
+    let trials = params.keys().map(|name| (name, read_without::<P>(params, Some(name)).err()));
+    let changed = trials.filter(|(_, other)| other.as_deref() != Some(error));
+    let (name, _) = changed.min_by_key(|(_, other)| other.as_deref().is_some_and(is_missing))?;
+    Some(name)
+}
+
+/// A server's message: an answer, or a notification.
+#[derive(Debug, Deserialize)]
+pub struct Incoming {
+    pub result: Option<Box<RawValue>>,
+    pub error: Option<Fault>,
+    pub method: Option<String>,
+    pub params: Option<Box<RawValue>>,
+}
+
+/// A request, or without an `id` a notification.
+pub fn call(id: Option<u64>, method: &str, params: &impl Serialize) -> serde_json::Result<String> {
+    #[derive(Serialize)]
+    struct Call<'a, P> {
+        jsonrpc: &'a str,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        id: Option<u64>,
+        method: &'a str,
+        params: P,
+    }
+    serde_json::to_string(&Call { jsonrpc: VERSION, id, method, params })
+}
+
+/// The answer to the request `id`.
+pub fn answer(id: &Value, result: Result<Value, Fault>) -> String {
+    match result {
+        Ok(result) => serde_json::json!({ "jsonrpc": VERSION, "id": id, "result": result }),
+        Err(error) => serde_json::json!({ "jsonrpc": VERSION, "id": id, "error": error }),
+    }
+    .to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use skep_task::{Say, Submit};
+
+    use super::*;
+
+    #[test]
+    fn a_malformed_request_gets_the_standard_code_and_its_id_where_it_has_one() {
+        for (message, id, code) in [
+            ("{", json!(null), PARSE_ERROR),
+            ("[]", json!(null), INVALID_REQUEST),
+            ("7", json!(null), INVALID_REQUEST),
+            (r#"{"jsonrpc":"2.0","id":{},"method":"m"}"#, json!(null), INVALID_REQUEST),
+            (r#"{"id":1,"method":"m"}"#, json!(1), INVALID_REQUEST),
+            (r#"{"jsonrpc":"2.0","id":"a"}"#, json!("a"), INVALID_REQUEST),
+            (r#"{"jsonrpc":"2.0","id":2,"method":"m","task":"x"}"#, json!(2), INVALID_REQUEST),
+        ] {
+            let (answered, fault) = Request::parse(message.as_bytes()).unwrap_err();
+            assert_eq!((answered, fault.code), (id, code), "{message}");
+        }
+    }
+
+    #[test]
+    fn a_wrong_parameter_is_named() {
+        for (params, name) in [
+            (json!({ "prompt": "p", "cpus": "two", "model": "m" }), "`cpus`"),
+            (json!({ "prompt": "p", "timeout": "soon" }), "`timeout`"),
+            (json!({ "model": "m", "prompt": 1 }), "`prompt`"),
+            (json!({ "prompt": "p", "tmeout": 1 }), "`tmeout`"),
+            (json!(null), "`prompt`"),
+        ] {
+            let fault = Params(params).read::<Submit>().unwrap_err();
+            assert!(fault.code == INVALID_PARAMS && fault.message.contains(name), "{fault:?}");
+        }
+        let fault = Params(json!({ "text": "t", "task": "x" })).read::<Say>().unwrap_err();
+        assert!(fault.message.starts_with("`task`"), "{fault:?}");
+    }
+}

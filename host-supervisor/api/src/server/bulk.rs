@@ -1,0 +1,128 @@
+//! Workspaces up and down, streamed.
+
+use std::{io, path::Path as FilePath, time::Duration};
+
+use axum::{
+    Json,
+    body::Body,
+    extract::{
+        Path, Query, State,
+        rejection::{PathRejection, QueryRejection},
+    },
+    response::{IntoResponse, Response},
+};
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt, stream};
+use http::{StatusCode, header};
+use serde::Deserialize;
+use skep_shared::id::TaskId;
+use skep_task::{Code, Error, Files};
+use skep_tree::{Caps, Saved};
+use tokio::{sync::OwnedSemaphorePermit, task::spawn_blocking, time::timeout};
+use tokio_util::io::StreamReader;
+
+use super::{Refused, Server, access::Authenticated};
+use crate::{
+    CHUNK,
+    pipe::{Pipe, produced},
+    protocol::{Download, Uploaded},
+};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct At {
+    at: Option<u64>,
+}
+
+pub(super) async fn upload(
+    State(server): State<Server>,
+    Authenticated(caller): Authenticated,
+    body: Body,
+) -> Result<(StatusCode, Json<Uploaded>), Refused> {
+    let _place = server.place_for_transfer()?;
+    let tar = StreamReader::new(Box::pin(without_stalls(body, server.0.caps.stall)));
+    let workspace = server.0.supervisor.upload(&caller, tar).await?;
+    Ok((StatusCode::CREATED, Json(Uploaded { workspace })))
+}
+
+pub(super) async fn download(
+    State(server): State<Server>,
+    Authenticated(caller): Authenticated,
+    path: Result<Path<(TaskId, Download)>, PathRejection>,
+    query: Result<Query<At>, QueryRejection>,
+) -> Result<Response, Refused> {
+    let Path((task, download)) = path.map_err(|error| Code::Invalid.because(error))?;
+    let Query(At { at }) = query.map_err(|error| Code::Invalid.because(error))?;
+    let place = server.place_for_transfer()?;
+    // On a task of its own, since it may have a VM to put away after the client has left.
+    let opened = tokio::spawn(async move {
+        let files = server.0.supervisor.files(&caller, task, at).await?;
+        let content = spawn_blocking(move || Content::open(download, &files)).await;
+        Ok::<_, Error>((content.map_err(|error| Code::Unavailable.because(error))??, place))
+    });
+    let (content, place) = opened.await.map_err(|error| Code::Unavailable.because(error))??;
+    let body = produced(move |pipe| {
+        let _place = place;
+        content.write(pipe).inspect_err(|error| tracing::debug!(%task, %error, "a download failed"))
+    });
+    let media_type = if download == Download::Diff { "text/x-diff" } else { "application/x-tar" };
+    let headers = [(header::CONTENT_TYPE, media_type), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
+    Ok((headers, Body::from_stream(body)).into_response())
+}
+
+impl Server {
+    fn place_for_transfer(&self) -> Result<OwnedSemaphorePermit, Error> {
+        self.0.transfers.clone().try_acquire_owned().map_err(|_| {
+            let most = self.0.caps.transfers;
+            Code::QueueFull.because(format!("{most} transfers are under way; try again later"))
+        })
+    }
+}
+
+/// A download whose files are open and checked, so that most failures come before the status line.
+enum Content {
+    Empty,
+    Archive(std::fs::File),
+    Workspace(Saved),
+    Diff(Saved),
+}
+
+impl Content {
+    fn open(download: Download, files: &Files) -> Result<Self, Error> {
+        let unreadable = |cause: &dyn std::fmt::Display| {
+            Code::Storage.because(format!("the task's files cannot be read: {cause}"))
+        };
+        let archive = |path: &FilePath| {
+            std::fs::File::open(path).map(Self::Archive).map_err(|error| unreadable(&error))
+        };
+        let saved = || {
+            Saved::open(Some(&files.input), files.changes.as_deref(), Caps::default())
+                .map_err(|error| unreadable(&error))
+        };
+        match download {
+            Download::Input => archive(&files.input),
+            Download::Changes => files.changes.as_deref().map_or(Ok(Self::Empty), archive),
+            Download::Workspace => saved().map(Self::Workspace),
+            Download::Diff => saved().map(Self::Diff),
+        }
+    }
+
+    fn write(self, mut pipe: Pipe) -> io::Result<()> {
+        match self {
+            Self::Empty => Ok(()),
+            Self::Archive(file) => {
+                io::copy(&mut io::BufReader::with_capacity(CHUNK, file), &mut pipe).map(drop)
+            }
+            Self::Workspace(saved) => saved.write_tar(pipe).map_err(io::Error::other),
+            Self::Diff(saved) => saved.write_diff(pipe).map_err(io::Error::other),
+        }
+    }
+}
+
+fn without_stalls(body: Body, patience: Duration) -> impl Stream<Item = io::Result<Bytes>> {
+    stream::try_unfold(body.into_data_stream(), move |mut body| async move {
+        let stalled = |_| io::Error::new(io::ErrorKind::TimedOut, "the upload stalled");
+        let chunk = timeout(patience, body.next()).await.map_err(stalled)?;
+        Ok(chunk.transpose().map_err(io::Error::other)?.map(|chunk| (chunk, body)))
+    })
+}

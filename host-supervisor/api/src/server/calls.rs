@@ -1,0 +1,53 @@
+//! The methods that need nothing of their connection. Each is one call to the supervisor.
+
+use serde_json::Value;
+use skep_task::{Caller, Code, Error, Supervisor};
+
+use crate::protocol::{
+    Fault, Fork, Method, Task, TaskApprove, TaskAudit, TaskCancel, TaskFork, TaskGet, TaskList,
+    TaskRemove, TaskReplay, TaskResume, TaskSend, TaskSubmit, Tasks, rpc::Params,
+};
+
+pub(super) async fn dispatch(
+    tasks: &Supervisor,
+    caller: &Caller,
+    method: &str,
+    params: Params,
+) -> Result<Value, Fault> {
+    match method {
+        TaskSubmit::NAME => result::<TaskSubmit>(tasks.submit(caller, params.read()?).await),
+        TaskSend::NAME => result::<TaskSend>(tasks.say(caller, params.read()?).await),
+        TaskResume::NAME => result::<TaskResume>(tasks.resume(caller, params.read()?).await),
+        TaskCancel::NAME => result::<TaskCancel>(tasks.cancel(caller, task(params)?).await),
+        TaskGet::NAME => result::<TaskGet>(tasks.get(caller, task(params)?).await),
+        TaskReplay::NAME => result::<TaskReplay>(tasks.replay(caller, task(params)?).await),
+        TaskAudit::NAME => result::<TaskAudit>(tasks.audit(caller, task(params)?).await),
+        TaskList::NAME => {
+            let listed = tasks.list(caller, params.read()?).await;
+            result::<TaskList>(listed.map(|tasks| Tasks { tasks }))
+        }
+        TaskApprove::NAME => {
+            let decision: <TaskApprove as Method>::Params = params.read()?;
+            let decided = tasks.approve(caller, decision).await;
+            result::<TaskApprove>(decided.map(|()| Task { task: decision.task }))
+        }
+        TaskRemove::NAME => {
+            let task = task(params)?;
+            result::<TaskRemove>(tasks.remove(caller, task).await.map(|()| Task { task }))
+        }
+        TaskFork::NAME => {
+            let Fork { task, at } = params.read()?;
+            result::<TaskFork>(tasks.fork(caller, task, at).await.map(|task| Task { task }))
+        }
+        _ => Err(Fault::no_method(method)),
+    }
+}
+
+fn task(params: Params) -> Result<skep_shared::id::TaskId, Fault> {
+    Ok(params.read::<Task>()?.task)
+}
+
+/// Holds a result to the type that the method declares.
+pub(super) fn result<M: Method>(result: Result<M::Result, Error>) -> Result<Value, Fault> {
+    serde_json::to_value(result?).map_err(|error| Code::Unavailable.because(error).into())
+}

@@ -1,0 +1,115 @@
+//! The API around a supervisor. It finds out who calls; the supervisor decides what they may do.
+
+mod access;
+mod bulk;
+mod calls;
+mod listener;
+mod refusal;
+mod session;
+mod socket;
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{
+    Router,
+    routing::{get, post},
+};
+use skep_task::{Code, Supervisor};
+use tokio::sync::Semaphore;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+pub use self::access::Access;
+use self::refusal::Refused;
+use crate::protocol::{SOCKET_PATH, UPLOAD_PATH};
+
+/// How long clients have to read their last events when the server stops.
+const FAREWELL: Duration = Duration::from_secs(2);
+
+/// Caps on what clients can make the server hold. docs/api.md lists them.
+#[derive(Clone, Copy, Debug)]
+pub struct Caps {
+    /// Open connections.
+    pub connections: usize,
+    /// Subscriptions of one connection.
+    pub subscriptions: usize,
+    /// Unanswered calls of one connection.
+    pub calls: usize,
+    /// Bytes of all unanswered calls together.
+    pub call_bytes: usize,
+    /// Uploads and downloads at once.
+    pub transfers: usize,
+    /// For the TLS handshake, and for the headers of each request.
+    pub header_time: Duration,
+    /// How long a client may take no bytes, or send none of an upload.
+    pub stall: Duration,
+    /// Between pings.
+    pub heartbeat: Duration,
+    /// How long a WebSocket client may say nothing, not even a pong.
+    pub silence: Duration,
+}
+
+impl Default for Caps {
+    fn default() -> Self {
+        Self {
+            connections: 1024,
+            subscriptions: 256,
+            calls: 256,
+            call_bytes: 128 << 20,
+            transfers: 64,
+            header_time: Duration::from_secs(10),
+            stall: Duration::from_secs(30),
+            heartbeat: Duration::from_secs(15),
+            silence: Duration::from_secs(60),
+        }
+    }
+}
+
+/// The API. Clones share one set of caps.
+#[derive(Clone)]
+pub struct Server(Arc<Shared>);
+
+struct Shared {
+    supervisor: Supervisor,
+    access: Access,
+    caps: Caps,
+    connections: Arc<Semaphore>,
+    call_bytes: Arc<Semaphore>,
+    transfers: Arc<Semaphore>,
+    sessions: TaskTracker,
+    stopping: CancellationToken,
+}
+
+impl Server {
+    /// An API that has no connections until it [listens](Self::listen) or is given to a client.
+    pub fn new(supervisor: Supervisor, access: Access, caps: Caps) -> Self {
+        Self(Arc::new(Shared {
+            supervisor,
+            access,
+            caps,
+            connections: Semaphore::new(caps.connections).into(),
+            call_bytes: Semaphore::new(caps.call_bytes).into(),
+            transfers: Semaphore::new(caps.transfers).into(),
+            sessions: TaskTracker::new(),
+            stopping: CancellationToken::new(),
+        }))
+    }
+
+    /// Stops listening, sends subscribers what is recorded, and closes their connections.
+    pub async fn stop(&self) {
+        self.0.stopping.cancel();
+        self.0.sessions.close();
+        tokio::time::timeout(FAREWELL, self.0.sessions.wait()).await.ok();
+    }
+
+    fn router(&self) -> Router {
+        let no_route = "no such route; there are /healthz, /v1/ws, /v1/uploads and \
+                        /v1/tasks/ID/{workspace,input,changes,diff}";
+        Router::new()
+            .route("/healthz", get(async || "ok\n"))
+            .route(SOCKET_PATH, get(session::upgrade))
+            .route(UPLOAD_PATH, post(bulk::upload))
+            .route("/v1/tasks/{task}/{download}", get(bulk::download))
+            .fallback(async move || Refused::from(Code::NotFound.because(no_route)))
+            .with_state(self.clone())
+    }
+}

@@ -1,0 +1,47 @@
+//! The one place where errors become HTTP responses.
+
+use axum::{
+    Json,
+    response::{IntoResponse, Response},
+};
+use http::{HeaderValue, StatusCode, header};
+use skep_task::{Code, Error};
+
+use crate::protocol::Refusal;
+
+pub(super) struct Refused(StatusCode, Error);
+
+impl Refused {
+    pub fn unauthenticated(why: &str) -> Self {
+        Self(StatusCode::UNAUTHORIZED, Code::Forbidden.because(why))
+    }
+}
+
+impl From<Error> for Refused {
+    fn from(error: Error) -> Self {
+        let status = match error.code {
+            Code::Invalid => StatusCode::BAD_REQUEST,
+            Code::Forbidden => StatusCode::FORBIDDEN,
+            Code::NotFound => StatusCode::NOT_FOUND,
+            Code::Conflict => StatusCode::CONFLICT,
+            Code::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            Code::QueueFull => StatusCode::TOO_MANY_REQUESTS,
+            Code::NotSetUp | Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+            Code::Storage => StatusCode::INSUFFICIENT_STORAGE,
+        };
+        Self(status, error)
+    }
+}
+
+impl IntoResponse for Refused {
+    fn into_response(self) -> Response {
+        let Self(status, error) = self;
+        tracing::debug!(%status, error = error.message, "refused a request");
+        let mut response = (status, Json(Refusal { error: error.into() })).into_response();
+        if status == StatusCode::UNAUTHORIZED {
+            let challenge = HeaderValue::from_static("Bearer");
+            response.headers_mut().insert(header::WWW_AUTHENTICATE, challenge);
+        }
+        response
+    }
+}

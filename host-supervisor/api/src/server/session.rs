@@ -1,0 +1,258 @@
+//! One WebSocket. A reader starts calls and subscriptions, each on a task of its own, and a writer
+//! sends what they put in a short queue. A client that lags only makes its own tasks wait.
+
+use std::{collections::HashMap, error::Error as _, sync::Arc, time::Duration};
+
+use axum::{
+    extract::{
+        State, WebSocketUpgrade,
+        ws::{CloseFrame, Message, WebSocket, close_code, rejection::WebSocketUpgradeRejection},
+    },
+    response::Response,
+};
+use futures_util::{
+    SinkExt, StreamExt,
+    stream::{SplitSink, SplitStream},
+};
+use serde::Serialize;
+use serde_json::Value;
+use skep_shared::id::TaskId;
+use skep_task::{Caller, Code, Error, Item, Subscription};
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore, mpsc},
+    time::{Instant, MissedTickBehavior, interval_at, sleep, timeout},
+};
+use tokio_tungstenite::tungstenite;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Refused, Server, access::Authenticated, calls};
+use crate::protocol::{
+    ENDED, EVENT, Ended, Fault, MAX_MESSAGE, Method, Subscribe, Task, TaskSubscribe,
+    TaskUnsubscribe,
+    rpc::{self, Params, Request},
+};
+
+/// Messages that wait for the writer.
+const OUTBOX: usize = 4;
+/// The size of the read and write buffers, which idle connections keep.
+const BUFFER: usize = 8 * 1024;
+/// What the smallest call counts as, so that the cap on bytes also caps their number.
+const LEAST_CALL: usize = 32 * 1024;
+/// When the server stops, a subscription that is quiet for this long has sent all.
+const QUIET: Duration = Duration::from_millis(100);
+
+pub(super) async fn upgrade(
+    State(server): State<Server>,
+    Authenticated(caller): Authenticated,
+    upgrade: Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
+) -> Result<Response, Refused> {
+    let upgrade = upgrade
+        .map_err(|error| Code::Invalid.because(format!("this path is a WebSocket: {error}")))?;
+    Ok(upgrade
+        .read_buffer_size(BUFFER)
+        .write_buffer_size(BUFFER)
+        .max_frame_size(MAX_MESSAGE)
+        .max_message_size(MAX_MESSAGE)
+        .on_upgrade(move |socket| {
+            server.0.sessions.track_future(run(server.clone(), caller, socket))
+        }))
+}
+
+async fn run(server: Server, caller: Caller, socket: WebSocket) {
+    let (sink, stream) = socket.split();
+    let (outbox, queue) = mpsc::channel(OUTBOX);
+    let heartbeat = server.0.caps.heartbeat;
+    let session = Session {
+        calls: Semaphore::new(server.0.caps.calls).into(),
+        server,
+        caller,
+        outbox: Outbox(outbox),
+        subscriptions: HashMap::new(),
+    };
+    let _reader = AbortOnDropHandle::new(tokio::spawn(session.read(stream)));
+    if let Err(error) = write(sink, queue, heartbeat).await {
+        tracing::debug!(%error, "dropped a WebSocket");
+    }
+}
+
+/// Sends the queue and heartbeats, up to and including a close.
+async fn write(
+    mut sink: SplitSink<WebSocket, Message>,
+    mut queue: mpsc::Receiver<Message>,
+    heartbeat: Duration,
+) -> Result<(), axum::Error> {
+    let mut beats = interval_at(Instant::now() + heartbeat, heartbeat);
+    beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    loop {
+        let message = tokio::select! {
+            message = queue.recv() => message.unwrap_or(Message::Close(None)),
+            _ = beats.tick() => Message::Ping(Default::default()),
+        };
+        if matches!(message, Message::Close(_)) {
+            // Sending fails if the client closed first; closing then flushes the reply.
+            sink.send(message).await.ok();
+            return sink.close().await;
+        }
+        sink.send(message).await?;
+    }
+}
+
+/// The way to the writer. Once that has gone, what is sent is dropped.
+#[derive(Clone)]
+struct Outbox(mpsc::Sender<Message>);
+
+impl Outbox {
+    async fn answer(&self, id: Option<Value>, result: Result<Value, Fault>) {
+        if let Some(id) = id {
+            self.0.send(rpc::answer(&id, result).into()).await.ok();
+        }
+    }
+
+    async fn notify(&self, method: &str, params: impl Serialize) {
+        if let Ok(text) = rpc::call(None, method, &params) {
+            drop(params);
+            self.0.send(text.into()).await.ok();
+        }
+    }
+}
+
+struct Session {
+    server: Server,
+    caller: Caller,
+    outbox: Outbox,
+    calls: Arc<Semaphore>,
+    subscriptions: HashMap<TaskId, AbortOnDropHandle<()>>,
+}
+
+impl Session {
+    async fn read(mut self, mut stream: SplitStream<WebSocket>) {
+        let (stopping, silence) = (self.server.0.stopping.clone(), self.server.0.caps.silence);
+        let (code, reason) = loop {
+            match stopping.run_until_cancelled(timeout(silence, stream.next())).await {
+                Some(Ok(Some(Ok(Message::Ping(_) | Message::Pong(_))))) => {}
+                Some(Ok(Some(Ok(Message::Close(_))) | None)) => break (close_code::NORMAL, ""),
+                Some(Ok(Some(Ok(message)))) => self.take(&message.into_data()).await,
+                Some(Ok(Some(Err(error)))) => break self.unreadable(error).await,
+                Some(Err(_)) => break (close_code::POLICY, "no answer to heartbeats"),
+                None => {
+                    futures_util::future::join_all(self.subscriptions.values_mut()).await;
+                    break (close_code::AWAY, "the server is stopping");
+                }
+            }
+        };
+        self.subscriptions.clear();
+        let close = Message::Close(Some(CloseFrame { code, reason: reason.into() }));
+        self.outbox.0.send(close).await.ok();
+    }
+
+    /// The framing is lost, so the connection cannot go on.
+    async fn unreadable(&self, error: axum::Error) -> (u16, &'static str) {
+        let cause = error.source().and_then(|cause| cause.downcast_ref());
+        if !matches!(cause, Some(tungstenite::Error::Capacity(_))) {
+            return (close_code::PROTOCOL, "not a valid WebSocket message");
+        }
+        let why = format!("a message is over {MAX_MESSAGE} bytes; send files to /v1/uploads");
+        self.outbox.answer(Some(Value::Null), Err(Code::TooLarge.because(why).into())).await;
+        (close_code::SIZE, "the message is too large")
+    }
+
+    async fn take(&mut self, message: &[u8]) {
+        let Request { id, method, params } = match Request::parse(message) {
+            Ok(request) => request,
+            Err((id, fault)) => return self.outbox.answer(Some(id), Err(fault)).await,
+        };
+        let refused = match method.as_str() {
+            TaskSubscribe::NAME => self.subscribe(id.clone(), params).await,
+            TaskUnsubscribe::NAME => self.unsubscribe(id.clone(), params).await,
+            _ => self.start(id.clone(), method, params, message.len()),
+        };
+        if let Err(fault) = refused {
+            self.outbox.answer(id, Err(fault)).await;
+        }
+    }
+
+    /// Starts a call, which runs to its end even if the client leaves.
+    fn start(
+        &self,
+        id: Option<Value>,
+        method: String,
+        params: Params,
+        size: usize,
+    ) -> Result<(), Fault> {
+        let room = self.room_for(size)?;
+        let (server, caller) = (self.server.clone(), self.caller.clone());
+        let outbox = self.outbox.clone();
+        tokio::spawn(async move {
+            let result = calls::dispatch(&server.0.supervisor, &caller, &method, params).await;
+            tracing::debug!(caller = caller.name(), method, ok = result.is_ok(), "call");
+            outbox.answer(id, result).await;
+            drop(room);
+        });
+        Ok(())
+    }
+
+    fn room_for(&self, size: usize) -> Result<[OwnedSemaphorePermit; 2], Error> {
+        let call = self.calls.clone().try_acquire_owned().map_err(|_| {
+            let most = self.server.0.caps.calls;
+            Code::QueueFull.because(format!("{most} calls are unanswered; wait for one of them"))
+        })?;
+        let size = u32::try_from(size.max(LEAST_CALL)).unwrap_or(u32::MAX);
+        let bytes = self.server.0.call_bytes.clone().try_acquire_many_owned(size);
+        let busy = |_| Code::QueueFull.because("the server has too many calls; try again later");
+        Ok([call, bytes.map_err(busy)?])
+    }
+
+    /// Takes the place of any earlier subscription to the task. Events follow the answer.
+    async fn subscribe(&mut self, id: Option<Value>, params: Params) -> Result<(), Fault> {
+        let wish @ Subscribe { task, after, .. } = params.read()?;
+        self.end_subscription(task).await;
+        self.subscriptions.retain(|_, forwarder| !forwarder.is_finished());
+        let most = self.server.0.caps.subscriptions;
+        if self.subscriptions.len() >= most {
+            let why = format!("a connection has at most {most} subscriptions; unsubscribe first");
+            return Err(Code::TooLarge.because(why).into());
+        }
+        let events = self.server.0.supervisor.subscribe(&self.caller, task, after).await?;
+        self.outbox.answer(id, calls::result::<TaskSubscribe>(Ok(Task { task }))).await;
+        let forwarder = forward(self.server.clone(), wish, events, self.outbox.clone());
+        self.subscriptions.insert(task, AbortOnDropHandle::new(tokio::spawn(forwarder)));
+        Ok(())
+    }
+
+    async fn unsubscribe(&mut self, id: Option<Value>, params: Params) -> Result<(), Fault> {
+        let Task { task } = params.read()?;
+        self.end_subscription(task).await;
+        self.outbox.answer(id, calls::result::<TaskUnsubscribe>(Ok(Task { task }))).await;
+        Ok(())
+    }
+
+    /// Returns once the subscription can queue nothing more.
+    async fn end_subscription(&mut self, task: TaskId) {
+        if let Some(forwarder) = self.subscriptions.remove(&task) {
+            forwarder.abort();
+            forwarder.await.ok();
+        }
+    }
+}
+
+async fn forward(server: Server, wish: Subscribe, mut events: Subscription, outbox: Outbox) {
+    let all_sent = async || {
+        server.0.stopping.cancelled().await;
+        sleep(QUIET).await;
+    };
+    loop {
+        let item = tokio::select! {
+            item = events.next() => item,
+            () = all_sent() => return,
+        };
+        match item {
+            Ok(Item::Event(event)) => outbox.notify(EVENT, event).await,
+            Ok(Item::Delta(delta)) if wish.deltas => outbox.notify(EVENT, delta).await,
+            Ok(Item::Delta(_)) => {}
+            Err(error) => {
+                let ended = Ended { task: wish.task, error: Error::from(error).into() };
+                return outbox.notify(ENDED, ended).await;
+            }
+        }
+    }
+}

@@ -1,0 +1,243 @@
+//! The commands and their arguments. The doc comments are the help.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use skep_shared::id::TaskId;
+
+use crate::flags::Flags;
+
+/// Runs a tree of agents in one microVM per task.
+#[derive(Parser)]
+#[command(name = "skep", version, max_term_width = 100, after_help = EXIT_STATUS)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub global: Global,
+}
+
+const EXIT_STATUS: &str = "Exit status: 0 completed, 1 failed, 2 wrong usage or configuration, \
+                           3 a limit was hit, 130 cancelled.";
+
+#[derive(Args)]
+#[command(next_help_heading = "Global options")]
+pub struct Global {
+    /// The settings file, in place of skep.toml
+    #[arg(long, global = true, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// Use a running `skep serve`, with the token in SKEP_TOKEN [env: SKEP_SERVER]
+    #[arg(long, global = true, value_name = "URL")]
+    pub server: Option<String>,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Build the kernel, the default image and the helpers; safe to repeat
+    Setup,
+    /// Say what works here, the isolation level, and how to mend the rest
+    Doctor(Format),
+    /// Run a task to the end of its turn
+    Run(Run),
+    /// Steer a running turn, or start the next turn
+    Send {
+        /// The task
+        id: TaskId,
+        /// What to say; "-" reads it from stdin
+        text: String,
+        #[command(flatten)]
+        turn: Turn,
+    },
+    /// Continue an interrupted turn
+    Resume {
+        /// The task
+        id: TaskId,
+        #[command(flatten)]
+        turn: Turn,
+    },
+    /// Show a task's events until nothing of it is queued or running
+    Watch {
+        /// The task
+        id: TaskId,
+        /// Start after this event
+        #[arg(long, value_name = "SEQ", default_value_t)]
+        after: u64,
+        #[command(flatten)]
+        show: Show,
+    },
+    /// List tasks, newest first
+    Ls {
+        /// Only this many
+        #[arg(long, value_name = "N")]
+        limit: Option<usize>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Stop a queued or running turn
+    Cancel {
+        /// The task
+        id: TaskId,
+    },
+    /// Allow a connection that waits for a person
+    Approve {
+        /// The task
+        id: TaskId,
+        /// The number in its approval.requested event
+        approval: u64,
+        /// Refuse it instead
+        #[arg(long)]
+        deny: bool,
+    },
+    /// Delete tasks with their events and files
+    Rm {
+        /// The tasks
+        #[arg(required = true, value_name = "ID")]
+        ids: Vec<TaskId>,
+    },
+    /// Print what a task changed, as a patch
+    Diff(Point),
+    /// Copy a task's workspace into a folder
+    Get {
+        #[command(flatten)]
+        point: Point,
+        /// The folder; files in it that the workspace lacks are kept
+        #[arg(long, value_name = "DIR")]
+        out: PathBuf,
+    },
+    /// Merge what a task changed into a folder, keeping the edits made there since
+    Apply {
+        #[command(flatten)]
+        point: Point,
+        /// The folder
+        #[arg(long)]
+        dir: PathBuf,
+        /// What to do where both changed the same lines
+        #[arg(long, value_name = "HOW", default_value = "fail")]
+        conflicts: OnConflict,
+    },
+    /// Make a new task from a step's files and conversation, and print its id
+    Fork(Point),
+    /// Run a task's tools again on its recorded model replies, and report the first difference
+    Replay {
+        /// The task
+        id: TaskId,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Report the six checks of containment, with this task's evidence
+    Audit {
+        /// The task
+        id: TaskId,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Serve the API; task options given here are the defaults of its tasks
+    Serve(Serve),
+    /// Print the JSON Schema of the API
+    Schema,
+}
+
+#[derive(Args)]
+pub struct Run {
+    /// What to do; "-" reads it from stdin
+    pub prompt: String,
+    /// Copied in as /workspace; never changed
+    #[arg(long)]
+    pub dir: Option<PathBuf>,
+    /// Copy in matching files that are ignored or look like keys; repeatable
+    #[arg(long, value_name = "GLOB", requires = "dir")]
+    pub include: Vec<String>,
+    /// Makes a repeat of this command join the first one's task
+    #[arg(long, value_name = "ID")]
+    pub request_id: Option<String>,
+    #[command(flatten)]
+    pub turn: Turn,
+}
+
+/// What `run`, `send` and `resume` share.
+#[derive(Args)]
+pub struct Turn {
+    /// Receives the final workspace
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    /// Print the task's id and return at once; needs a server
+    #[arg(long, conflicts_with_all = ["out", "deltas"])]
+    pub detach: bool,
+    #[command(flatten)]
+    pub show: Show,
+    #[command(flatten)]
+    pub flags: Flags,
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Show {
+    /// One event per line on stdout, and nothing else there
+    #[arg(long)]
+    pub json: bool,
+    /// With --json, also live model and command text
+    #[arg(long, requires = "json")]
+    pub deltas: bool,
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Format {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+/// A task at some moment.
+#[derive(Args, Clone, Copy)]
+pub struct Point {
+    /// The task
+    pub id: TaskId,
+    /// As of this event, and not the latest
+    #[arg(long, value_name = "SEQ")]
+    pub at: Option<u64>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum OnConflict {
+    /// Change nothing at all
+    Fail,
+    /// Keep the folder's side
+    Ours,
+    /// Take the task's side
+    Theirs,
+    /// Keep both, between conflict markers
+    Markers,
+}
+
+#[derive(Args)]
+pub struct Serve {
+    /// Where to listen; port 0 takes a free one [default: 127.0.0.1:7537]
+    #[arg(long, value_name = "ADDR")]
+    pub listen: Option<String>,
+    /// Serve TLS with this PEM certificate chain
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    pub tls_cert: Option<PathBuf>,
+    /// The certificate's PEM key
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    pub tls_key: Option<PathBuf>,
+    #[command(flatten)]
+    pub flags: Flags,
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn every_command_and_flag_is_in_the_docs() {
+        let docs = include_str!("../../docs/cli.md");
+        Cli::command().debug_assert();
+        for command in Cli::command().get_subcommands() {
+            assert!(docs.contains(&format!("`skep {command}")), "{command}");
+            for flag in command.get_arguments().filter_map(clap::Arg::get_long) {
+                assert!(docs.contains(&format!("--{flag}")), "--{flag}");
+            }
+        }
+    }
+}

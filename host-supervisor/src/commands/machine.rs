@@ -1,0 +1,72 @@
+//! The commands that prepare and examine this machine.
+
+use std::{fmt::Write, time::Duration};
+
+use anyhow::Result;
+use indicatif::{ProgressBar, ProgressStyle};
+use skep_task::Options;
+use skep_vm::{Progress, Report};
+use tokio::task::spawn_blocking;
+
+use crate::{args::Format, exit::Exit, output::note, session::Session, view::one_line};
+
+pub async fn setup(session: &Session) -> Result<Exit> {
+    let cache = session.settings(Options::default())?.cache;
+    note!("setting up {}", cache.display());
+    let spinner = ProgressBar::new_spinner()
+        .with_style(ProgressStyle::with_template("{spinner:.cyan} {elapsed} {wide_msg:.dim}")?);
+    spinner.enable_steady_tick(Duration::from_millis(100));
+    let report = spawn_blocking(move || {
+        let built = skep_vm::setup(&cache, |progress| show(&spinner, progress));
+        spinner.finish_and_clear();
+        built.map(|()| skep_vm::doctor(&cache))
+    });
+    let report = report.await??;
+    if report.ok {
+        note!("Skep is ready. {}", isolation(&report));
+    } else {
+        note!("{}", describe(&report));
+    }
+    Ok(Exit::success_if(report.ok))
+}
+
+fn show(spinner: &ProgressBar, progress: Progress<'_>) {
+    let line = match progress {
+        Progress::Output(line) => return spinner.set_message(one_line(line, 200)),
+        Progress::Waiting => "waiting for another `skep setup` of this cache".to_owned(),
+        Progress::Cached(part) => format!("{part}: already there"),
+        Progress::Started(part) => format!("{part}: building"),
+        Progress::Finished(part) => format!("{part}: done"),
+    };
+    spinner.suspend(|| note!("{line}"));
+}
+
+pub async fn doctor(session: &Session, format: Format) -> Result<Exit> {
+    let cache = session.settings(Options::default())?.cache;
+    let report = spawn_blocking(move || skep_vm::doctor(&cache)).await?;
+    format.print(&report, describe)?;
+    Ok(Exit::success_if(report.ok))
+}
+
+fn describe(report: &Report) -> String {
+    let width = report.checks.iter().map(|check| check.name.len()).max().unwrap_or_default();
+    let mut text = String::new();
+    for check in &report.checks {
+        let state = match (check.ok, check.required) {
+            (true, _) => "ok",
+            (false, false) => "note",
+            (false, true) => "FAIL",
+        };
+        writeln!(text, "{state:4}  {:width$}  {}", check.name, check.detail).ok();
+        if let Some(remedy) = &check.remedy {
+            writeln!(text, "{:4}  {:width$}  To mend it: {remedy}", "", "").ok();
+        }
+    }
+    let verdict =
+        if report.ok { "Tasks can run." } else { "Tasks cannot run until each FAIL is mended." };
+    format!("{text}\n{}\n{verdict}", isolation(report))
+}
+
+fn isolation(report: &Report) -> String {
+    format!("Isolation: {} ({}).", report.isolation.level, report.isolation.reason)
+}

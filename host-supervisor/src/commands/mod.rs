@@ -1,0 +1,41 @@
+//! What each command does.
+
+mod files;
+mod machine;
+mod reports;
+mod serve;
+mod tasks;
+mod turn;
+
+use anyhow::Result;
+
+use crate::{args::Command, exit::Exit, output, session::Session};
+
+pub async fn run(command: Command, session: &Session) -> Result<Exit> {
+    match command {
+        Command::Setup => machine::setup(session).await,
+        Command::Doctor(format) => machine::doctor(session, format).await,
+        Command::Run(run) => turn::run(session, run).await,
+        Command::Send { id, text, turn } => turn::send(session, id, text, turn).await,
+        Command::Resume { id, turn } => turn::resume(session, id, turn).await,
+        Command::Watch { id, after, show } => turn::watch(session, id, after, show).await,
+        Command::Ls { limit, format } => tasks::list(session, limit, format).await,
+        Command::Cancel { id } => tasks::cancel(session, id).await,
+        Command::Approve { id, approval, deny } => {
+            tasks::approve(session, id, approval, !deny).await
+        }
+        Command::Rm { ids } => tasks::remove(session, ids).await,
+        Command::Fork(point) => tasks::fork(session, point).await,
+        Command::Diff(point) => files::diff(session, point).await,
+        Command::Get { point, out } => files::get(session, point, &out).await,
+        Command::Apply { point, dir, conflicts } => {
+            files::apply(session, point, &dir, conflicts).await
+        }
+        Command::Replay { id, format } => reports::replay(session, id, format).await,
+        Command::Audit { id, format } => reports::audit(session, id, format).await,
+        Command::Serve(serve) => serve::serve(session, serve).await,
+        Command::Schema => {
+            output::json(&format!("{:#}", skep_api::protocol::schema())).map(|_| Exit::Success)
+        }
+    }
+}

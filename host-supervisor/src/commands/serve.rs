@@ -1,0 +1,69 @@
+//! The command that serves the API on a port.
+
+use anyhow::Result;
+use skep_api::{
+    server::{Access, Caps, Server},
+    tls,
+};
+use skep_task::{Caller, Mode};
+use tokio::net::TcpListener;
+
+use crate::{
+    args::Serve,
+    exit::{Exit, mistake},
+    output::note,
+    session::Session,
+};
+
+const USUAL_ADDRESS: &str = "127.0.0.1:7537";
+
+pub async fn serve(session: &Session, serve: Serve) -> Result<Exit> {
+    let settings = session.settings(serve.flags.into_options()?)?;
+    let certificate = serve.tls_cert.or_else(|| settings.serve.tls_cert.clone());
+    let tls = match (certificate, serve.tls_key.or_else(|| settings.serve.tls_key.clone())) {
+        (Some(certificate), Some(key)) => Some(tls::acceptor(&certificate, &key).map_err(mistake)?),
+        (None, None) => None,
+        _ => return Err(mistake("TLS needs both tls_cert and tls_key under [serve]")),
+    };
+    let mut tokens = settings.tokens()?;
+    let generated = tokens.is_empty().then(new_token).transpose()?;
+    tokens.extend(generated.clone().map(|token| (token.into(), Caller::admin("admin"))));
+
+    // Before the supervisor opens, so that a taken port resumes no task.
+    let wish = serve.listen.or_else(|| settings.serve.listen.clone());
+    let listener = listen(wish.as_deref().unwrap_or(USUAL_ADDRESS)).await?;
+    let address = listener.local_addr()?;
+    let supervisor = session.supervise(settings, Mode::Serve).await?;
+    let server = Server::new(supervisor, Access::Tokens(tokens), Caps::default());
+
+    session.signals.claim();
+    if let Some(token) = generated {
+        note!("token: {token}");
+    }
+    note!("listening on {}://{address}", if tls.is_some() { "https" } else { "http" });
+    if tls.is_none() && !address.ip().is_loopback() {
+        note!(
+            "warning: other machines can connect, and without --tls-cert all travels in the clear"
+        );
+    }
+    tokio::spawn(server.clone().listen(listener, tls));
+
+    session.signals.first().await;
+    note!("stopping running turns at a checkpoint");
+    session.close().await;
+    server.stop().await;
+    Ok(Exit::Success)
+}
+
+async fn listen(address: &str) -> Result<TcpListener> {
+    TcpListener::bind(address).await.map_err(|error| {
+        let remedy = format!("give --listen another address, in the form of {USUAL_ADDRESS}");
+        mistake(format!("cannot listen on {address}: {error}; {remedy}"))
+    })
+}
+
+fn new_token() -> Result<String> {
+    let mut bytes = [0; 24];
+    getrandom::fill(&mut bytes).map_err(|error| anyhow::anyhow!("cannot make a token: {error}"))?;
+    Ok(hex::encode(bytes))
+}

@@ -1,0 +1,150 @@
+//! The commands that start or follow a turn.
+
+use std::io::Read;
+
+use anyhow::{Context, Result};
+use skep_api::protocol::{MAX_MESSAGE, TaskResume, TaskSend, TaskSubmit};
+use skep_shared::{
+    id::TaskId,
+    outcome::{Outcome, Status},
+    text,
+};
+use skep_task::{Accepted, Options, Resume, Say, Submit};
+use tokio::task::spawn_blocking;
+
+use super::files;
+use crate::{
+    args::{Point, Run, Show, Turn},
+    exit::{Exit, mistake},
+    follow::{End, Until, follow},
+    output::{self, note},
+    session::Session,
+};
+
+pub async fn run(session: &Session, mut run: Run) -> Result<Exit> {
+    if let Some(dir) = &run.dir {
+        files::check_dir(dir)?;
+        run.turn.out.as_deref().map(|out| files::check_apart(dir, out)).transpose()?;
+    }
+    // A server has an environment of its own.
+    if run.turn.flags.model.is_none() && session.is_remote()? {
+        run.turn.flags.model = std::env::var("SKEP_MODEL").ok().filter(|model| !model.is_empty());
+    }
+    let (options, ending) = prepare(session, run.turn)?;
+    let prompt = words(run.prompt, "prompt").await?;
+    let workspace = match run.dir {
+        Some(dir) => Some(files::upload(session, dir, run.include).await?),
+        None => None,
+    };
+    let submit =
+        Submit { prompt, request_id: run.request_id, workspace, options, ..Submit::default() };
+    session.signals.claim();
+    ending.attend(session, session.call::<TaskSubmit>(submit).await?).await
+}
+
+pub async fn send(session: &Session, task: TaskId, text: String, turn: Turn) -> Result<Exit> {
+    let (options, ending) = prepare(session, turn)?;
+    let say = Say { task, text: words(text, "message").await?, options };
+    session.signals.claim();
+    ending.attend(session, session.call::<TaskSend>(say).await?).await
+}
+
+pub async fn resume(session: &Session, task: TaskId, turn: Turn) -> Result<Exit> {
+    let (options, ending) = prepare(session, turn)?;
+    session.signals.claim();
+    ending.attend(session, session.call::<TaskResume>(Resume { task, options }).await?).await
+}
+
+pub async fn watch(session: &Session, task: TaskId, after: u64, show: Show) -> Result<Exit> {
+    match follow(session, task, after, Until::Idle, show).await? {
+        End::Finished(outcome) => conclude(task, &outcome, show),
+        End::Left(exit) => Ok(exit),
+    }
+}
+
+/// What to do once the work is queued.
+struct Ending {
+    out: Option<std::path::PathBuf>,
+    detach: bool,
+    show: Show,
+}
+
+/// Finds what mistakes it can before anything starts.
+fn prepare(session: &Session, turn: Turn) -> Result<(Options, Ending)> {
+    let Turn { out, detach, show, flags } = turn;
+    if detach && !session.is_remote()? {
+        return Err(mistake(
+            "--detach needs a server to leave the task with: start `skep serve`, and pass --server",
+        ));
+    }
+    out.as_deref().map(files::check_out).transpose()?;
+    Ok((flags.into_options()?, Ending { out, detach, show }))
+}
+
+impl Ending {
+    async fn attend(self, session: &Session, accepted: Accepted) -> Result<Exit> {
+        let Accepted { task, message, after } = accepted;
+        if self.detach {
+            let json = || output::json(&serde_json::json!(accepted).to_string());
+            if self.show.json { json() } else { output::report(&task.to_string()) }?;
+            return Ok(Exit::Success);
+        }
+        let until = message.map_or(Until::TurnEnds, Until::Answered);
+        let followed = follow(session, task, after, until, self.show).await;
+        let outcome = match followed.with_context(|| format!("cannot follow task {task}"))? {
+            End::Finished(outcome) => outcome,
+            End::Left(exit) => {
+                note!("task {task} has not ended; `skep watch {task}` follows it");
+                return Ok(exit);
+            }
+        };
+        let exit = conclude(task, &outcome, self.show);
+        if let Some(out) = self.out.filter(|_| outcome.status != Status::Interrupted)
+            && let Err(error) = files::get(session, Point { id: task, at: None }, &out).await
+        {
+            output::failure(&error.context(format!("--out is not filled; try `skep get {task}`")));
+            return exit.map(|exit| if exit == Exit::Success { Exit::Failed } else { exit });
+        }
+        exit
+    }
+}
+
+fn conclude(task: TaskId, outcome: &Outcome, show: Show) -> Result<Exit> {
+    let cause = outcome.error.as_deref().unwrap_or("no cause is recorded");
+    match outcome.status {
+        Status::Completed => {}
+        Status::Failed => note!("error: task {task} failed: {cause}"),
+        Status::Cancelled => note!("task {task} was cancelled"),
+        Status::Limit => note!("error: task {task} hit a limit: {cause}"),
+        Status::Interrupted => {
+            note!(
+                "error: task {task} was interrupted: {cause}\nContinue it with `skep resume {task}`."
+            );
+        }
+    }
+    if let Some(answer) = outcome.answer.as_ref().filter(|_| !show.json) {
+        let end = if answer.ends_with('\n') { "" } else { "\n" };
+        output::product(answer.as_bytes().chain(end.as_bytes()))?;
+    }
+    Ok(outcome.status.into())
+}
+
+/// The argument, or stdin in place of `-`.
+async fn words(argument: String, what: &str) -> Result<String> {
+    let mut words = argument;
+    if words == "-" {
+        let read = spawn_blocking(|| {
+            let mut bytes = Vec::new();
+            std::io::stdin().take(MAX_MESSAGE as u64).read_to_end(&mut bytes).map(|_| bytes)
+        });
+        let bytes = read.await?.with_context(|| format!("cannot read the {what} from stdin"))?;
+        if bytes.len() >= MAX_MESSAGE {
+            return Err(mistake(format!("the {what} is too long; pass large inputs with --dir")));
+        }
+        words = text::decode(&bytes);
+    }
+    if words.trim().is_empty() {
+        return Err(mistake(format!("the {what} is empty; say what the agents are to do")));
+    }
+    Ok(words)
+}

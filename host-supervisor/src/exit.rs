@@ -1,0 +1,59 @@
+//! Exit statuses.
+
+use skep_api::client;
+use skep_shared::outcome::Status;
+use skep_task::Code;
+
+use crate::signals::Signal;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    Success = 0,
+    Failed = 1,
+    Usage = 2,
+    Limit = 3,
+    Cancelled = 130,
+    Terminated = 143,
+}
+
+impl Exit {
+    pub fn of(error: &anyhow::Error) -> Self {
+        let refusal = match error.downcast_ref() {
+            Some(client::Error::Refused(refusal)) => Some(refusal),
+            _ => error.downcast_ref::<skep_task::Error>(),
+        };
+        match refusal.map(|refusal| refusal.code) {
+            Some(Code::Invalid | Code::NotSetUp | Code::Forbidden | Code::NotFound) => Self::Usage,
+            _ => Self::Failed,
+        }
+    }
+
+    pub fn success_if(good: bool) -> Self {
+        if good { Self::Success } else { Self::Failed }
+    }
+}
+
+impl From<Status> for Exit {
+    fn from(status: Status) -> Self {
+        match status {
+            Status::Completed => Self::Success,
+            Status::Failed | Status::Interrupted => Self::Failed,
+            Status::Limit => Self::Limit,
+            Status::Cancelled => Self::Cancelled,
+        }
+    }
+}
+
+impl From<Signal> for Exit {
+    fn from(signal: Signal) -> Self {
+        match signal {
+            Signal::Interrupt => Self::Cancelled,
+            Signal::Terminate => Self::Terminated,
+        }
+    }
+}
+
+/// A mistake in the command line, which exits with [`Exit::Usage`].
+pub fn mistake(message: impl std::fmt::Display) -> anyhow::Error {
+    Code::Invalid.because(message).into()
+}

@@ -1,0 +1,194 @@
+//! A task's options as flags. The files that they name are read here, on the user's machine.
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use skep_shared::{spec::Api, text};
+use skep_task::{Code, Error, Options, Size, Span};
+
+/// Starts the name of a scripted model.
+pub const SCRIPT: &str = "script:";
+
+#[derive(Args)]
+pub struct Flags {
+    /// The coordinator's model; script:FILE is the built-in scripted one [env: SKEP_MODEL]
+    #[arg(long, value_name = "NAME", help_heading = "Model")]
+    pub model: Option<String>,
+    /// The API that it speaks: chat, responses or anthropic
+    #[arg(long, help_heading = "Model")]
+    api: Option<Api>,
+    /// Added to the coordinator's system prompt
+    #[arg(long, value_name = "TEXT", help_heading = "Model")]
+    instructions: Option<String>,
+    /// A JSON Schema that the answer must meet
+    #[arg(long, value_name = "FILE", help_heading = "Model")]
+    output_schema: Option<PathBuf>,
+
+    /// The root image
+    #[arg(long, value_name = "NAME", help_heading = "Sandbox")]
+    image: Option<String>,
+    /// A path in the workspace that agents cannot change; without one, all of it; repeatable
+    #[arg(long, value_name = "PATH", num_args = 0..=1, default_missing_value = ".")]
+    #[arg(help_heading = "Sandbox")]
+    read_only: Vec<String>,
+    /// A path that stays writable inside a read-only one; repeatable
+    #[arg(long, value_name = "PATH", help_heading = "Sandbox")]
+    writable: Vec<String>,
+    /// A variable for every command, not for secrets; repeatable
+    #[arg(long, value_name = "NAME=VALUE", value_parser = variable, help_heading = "Sandbox")]
+    env: Vec<(String, String)>,
+    /// Delete the task disk once the turn's files are collected
+    #[arg(long, help_heading = "Sandbox")]
+    disposable: bool,
+
+    /// The longest that the turn may take, such as 90s or 2h
+    #[arg(long, value_name = "TIME", help_heading = "Limits")]
+    timeout: Option<Span>,
+    /// The VM's memory, such as 512M
+    #[arg(long, value_name = "SIZE", help_heading = "Limits")]
+    memory: Option<Size>,
+    /// The size of the task disk, such as 2G
+    #[arg(long, value_name = "SIZE", help_heading = "Limits")]
+    disk: Option<Size>,
+    /// The VM's processors
+    #[arg(long, value_name = "N", help_heading = "Limits")]
+    cpus: Option<u32>,
+    /// Input and output tokens of the whole tree
+    #[arg(long, value_name = "N", help_heading = "Limits")]
+    max_tokens: Option<u64>,
+    /// US dollars for the whole tree; needs a price in the settings
+    #[arg(long, value_name = "USD", value_parser = dollars, help_heading = "Limits")]
+    max_cost: Option<f64>,
+    /// The coordinator's model replies
+    #[arg(long, value_name = "N", help_heading = "Limits")]
+    max_steps: Option<u32>,
+    /// Workers in the turn
+    #[arg(long, value_name = "N", help_heading = "Limits")]
+    max_workers: Option<u32>,
+    /// Workers that run at once
+    #[arg(long, value_name = "N", help_heading = "Limits")]
+    max_concurrent_workers: Option<u32>,
+    /// Processes and threads of all commands together
+    #[arg(long, value_name = "N", help_heading = "Limits")]
+    max_processes: Option<u32>,
+    /// All that the guest may add to the journal
+    #[arg(long, value_name = "SIZE", help_heading = "Limits")]
+    max_output: Option<Size>,
+
+    /// An allowed destination, such as *.example.org or @list; none by default; repeatable
+    #[arg(long, value_name = "HOST[:PORT]", help_heading = "Network")]
+    allow: Vec<String>,
+    /// Pin a name to an address, which may be private; repeatable
+    #[arg(long, value_name = "NAME=IP", help_heading = "Network")]
+    resolve: Vec<String>,
+    /// Put this machine's $VAR into headers sent to HOST; the guest has a placeholder; repeatable
+    #[arg(long, value_name = "VAR@HOST[:PORT]", help_heading = "Network")]
+    secret: Vec<String>,
+    /// Ask a person about connections to unlisted hosts, instead of denying them
+    #[arg(long, help_heading = "Network")]
+    approve: bool,
+    /// Declare that the inputs are sensitive
+    #[arg(long, help_heading = "Network")]
+    sensitive: bool,
+    /// Declare that the task reads untrusted content
+    #[arg(long, help_heading = "Network")]
+    untrusted: bool,
+}
+
+impl Flags {
+    /// A flag that was not given leaves its option to the settings.
+    pub fn into_options(self) -> Result<Options, Error> {
+        let script = self.model.as_deref().and_then(|model| model.strip_prefix(SCRIPT));
+        Ok(Options {
+            script: script.map(|path| read("script", path.as_ref())).transpose()?,
+            output_schema: self.output_schema.as_deref().map(read_schema).transpose()?,
+            model: self.model,
+            api: self.api,
+            instructions: self.instructions,
+            image: self.image,
+            read_only: given(self.read_only),
+            writable: given(self.writable),
+            env: given(self.env).map(FromIterator::from_iter),
+            disposable: self.disposable.then_some(true),
+            timeout: self.timeout,
+            memory: self.memory,
+            disk: self.disk,
+            cpus: self.cpus,
+            max_tokens: self.max_tokens,
+            max_cost: self.max_cost,
+            max_steps: self.max_steps,
+            max_workers: self.max_workers,
+            max_concurrent_workers: self.max_concurrent_workers,
+            max_processes: self.max_processes,
+            max_output: self.max_output,
+            allow: given(self.allow),
+            resolve: given(self.resolve),
+            secret: given(self.secret),
+            approve: self.approve.then_some(true),
+            sensitive: self.sensitive.then_some(true),
+            untrusted: self.untrusted.then_some(true),
+            ..Options::default()
+        })
+    }
+}
+
+fn given<T>(values: Vec<T>) -> Option<Vec<T>> {
+    (!values.is_empty()).then_some(values)
+}
+
+fn read(what: &str, path: &Path) -> Result<String, Error> {
+    std::fs::read(path).map(|bytes| text::decode(&bytes)).map_err(|error| {
+        Code::Invalid.because(format!("cannot read the {what} {}: {error}", path.display()))
+    })
+}
+
+fn read_schema(path: &Path) -> Result<serde_json::Value, Error> {
+    serde_json::from_str(&read("output schema", path)?).map_err(|error| {
+        Code::Invalid.because(format!("the output schema {} is not JSON: {error}", path.display()))
+    })
+}
+
+fn variable(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
+    Ok((name.to_owned(), value.to_owned()))
+}
+
+/// JSON has no NaN or infinity, so either would arrive as no limit at all.
+fn dollars(text: &str) -> Result<f64, &'static str> {
+    let amount = text.trim_start_matches('$').parse().ok().filter(|usd: &f64| usd.is_finite());
+    amount.ok_or("write an amount of dollars, such as 2.50")
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+    use serde_json::json;
+
+    use super::*;
+
+    #[derive(Parser)]
+    struct Line {
+        #[command(flatten)]
+        flags: Flags,
+    }
+
+    fn options(line: &str) -> Option<serde_json::Value> {
+        let line = Line::try_parse_from(format!("skep {line}").split_whitespace()).ok()?;
+        Some(json!(line.flags.into_options().unwrap()))
+    }
+
+    #[test]
+    fn only_flags_that_are_given_become_options() {
+        assert_eq!(options(""), Some(json!({})));
+        assert_eq!(
+            options("--read-only --env A=b=c --approve"),
+            Some(json!({ "read_only": ["."], "env": { "A": "b=c" }, "approve": true }))
+        );
+    }
+
+    #[test]
+    fn a_cost_that_is_no_number_is_not_taken_for_no_limit() {
+        assert_eq!(options("--max-cost NaN"), None);
+        assert_eq!(options("--max-cost $2.5"), Some(json!({ "max_cost": 2.5 })));
+    }
+}

@@ -1,0 +1,77 @@
+//! What one command has: settings, signals, and a way to a supervisor.
+
+use std::cell::Cell;
+
+use anyhow::Result;
+use skep_api::{
+    client::Client,
+    protocol::Method,
+    server::{Access, Caps, Server},
+};
+use skep_task::{Caller, Mode, Options, Settings, Supervisor};
+use tokio::sync::OnceCell;
+
+use crate::{args::Global, output::note, signals::Signals};
+
+/// The agent program. This binary carries it, so host and guest always match.
+static GUEST: &[u8] = include_bytes!(env!("SKEP_GUEST_PROGRAM"));
+
+pub struct Session {
+    pub signals: Signals,
+    global: Global,
+    client: OnceCell<Client>,
+    supervisor: Cell<Option<Supervisor>>,
+}
+
+impl Session {
+    pub fn new(global: Global) -> Result<Self> {
+        let signals = Signals::listen()?;
+        Ok(Self { signals, global, client: OnceCell::new(), supervisor: Cell::new(None) })
+    }
+
+    /// The settings, with `defaults` for the options of tasks.
+    pub fn settings(&self, defaults: Options) -> Result<Settings> {
+        let mut settings = Settings::load(self.global.config.as_deref(), defaults)?;
+        settings.server = self.global.server.clone().or(settings.server);
+        Ok(settings)
+    }
+
+    /// Whether tasks run under a server, and not in this process.
+    pub fn is_remote(&self) -> Result<bool> {
+        Ok(self.settings(Options::default())?.server.is_some())
+    }
+
+    /// Opens a supervisor, which lasts until the session [closes](Self::close).
+    pub async fn supervise(&self, settings: Settings, mode: Mode) -> Result<Supervisor> {
+        let supervisor = Supervisor::open(settings, mode, GUEST).await?;
+        self.supervisor.set(Some(supervisor.clone()));
+        Ok(supervisor)
+    }
+
+    /// A client of the user's server, or else of the same API in this process.
+    pub async fn client(&self) -> Result<&Client> {
+        let open = async || {
+            let settings = self.settings(Options::default())?;
+            if let Some(address) = &settings.server {
+                return Ok(Client::remote(address, settings.token.as_ref())?);
+            }
+            let supervisor = self.supervise(settings, Mode::Command).await?;
+            let access = Access::InProcess(Caller::local());
+            Ok(Client::in_process(Server::new(supervisor, access, Caps::default())))
+        };
+        self.client.get_or_try_init(open).await
+    }
+
+    pub async fn call<M: Method>(&self, params: M::Params) -> Result<M::Result> {
+        Ok(self.client().await?.call::<M>(params).await?)
+    }
+
+    /// Stops this process's turns at a checkpoint, ends their VMs and flushes their traces.
+    pub async fn close(&self) {
+        if let Some(supervisor) = self.supervisor.take() {
+            for warning in supervisor.shutdown().await {
+                note!("warning: {warning}");
+            }
+        }
+    }
+}
