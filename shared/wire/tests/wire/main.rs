@@ -64,3 +64,15 @@ fn follow_up(api: Api, reply: &Reply) -> Value {
 fn calls(reply: &Reply) -> Vec<(&str, &str)> {
     reply.calls.iter().map(|call| (&*call.name, &*call.arguments)).collect()
 }
+
+#[test]
+fn streams_recorded_from_llama_cpp_give_their_call_and_usage() {
+    for (api, stream) in [
+        (Api::Chat, include_str!("recorded/llama-cpp-chat.sse")),
+        (Api::Responses, include_str!("recorded/llama-cpp-responses.sse")),
+    ] {
+        let decoded = decode(api, stream).unwrap();
+        assert_eq!(calls(&decoded.reply), [("ls", r#"{"path": "/workspace"}"#)], "{api}");
+        assert_eq!(decoded.usage.unwrap().tokens(), 408, "{api}");
+    }
+}
