@@ -43,13 +43,8 @@ pub struct Tracer {
 }
 
 impl Tracer {
-    /// Reads the `OTEL_*` and `LANGSMITH_*` variables. `None` if they name no destination.
-    pub fn from_env() -> Result<Option<Self>, Error> {
-        Self::from_variables(|name| std::env::var(name).ok())
-    }
-
-    /// As [`Self::from_env`], with the destinations taken from `variable`. The OpenTelemetry SDK
-    /// still reads the resource and compression from the environment.
+    /// Reads the `OTEL_*` and `LANGSMITH_*` variables through `variable`. `None` if they name no
+    /// destination. The OpenTelemetry SDK reads the resource and compression from the environment.
     pub fn from_variables(
         variable: impl Fn(&str) -> Option<String>,
     ) -> Result<Option<Self>, Error> {

@@ -128,7 +128,9 @@ impl Settings {
     /// narrow, and not merely what requests start from.
     fn adopt_network_options(&mut self) -> Result<(), Error> {
         for destination in self.defaults.allow.take().unwrap_or_default() {
-            self.network.allow.push(destination.parse().map_err(|error| Code::Invalid.because(error))?);
+            self.network
+                .allow
+                .push(destination.parse().map_err(|error| Code::Invalid.because(error))?);
         }
         for pin in self.defaults.resolve.take().unwrap_or_default() {
             let parsed = pin

@@ -85,7 +85,8 @@ impl Core {
         let core = Arc::new(Self {
             journal: Journal::open(&home.journal()?)?,
             outbound: outbound.map_err(|error| Code::Invalid.because(error))?,
-            tracer: Tracer::from_variables(&|name: &str| settings.env.get(name)).map_err(|error| Code::Invalid.because(error))?,
+            tracer: Tracer::from_variables(&|name: &str| settings.env.get(name))
+                .map_err(|error| Code::Invalid.because(error))?,
             queue: Queue::new(settings.serve.max_running),
             stopping: CancellationToken::new(),
             uploads: Uploads::default(),
@@ -126,12 +127,19 @@ impl Core {
                 if !self.driven().contains_key(&row.id) {
                     self.drive(row.id, &row.team, u64::MAX);
                 }
-            } else if row.progress.running
-                && let Some(mut driver) = Driver::try_new(self, row.id)?
-                && let Err(error) = driver.recover().await
-            {
+            } else if let Err(error) = self.close_if_abandoned(&row).await {
                 tracing::warn!(task = %row.id, "cannot close its interrupted turn: {error}");
             }
+        }
+        Ok(())
+    }
+
+    /// Closes the task's open turn if the process that drove it has died.
+    pub(super) async fn close_if_abandoned(self: &Arc<Self>, row: &TaskRow) -> Result<(), Error> {
+        if row.progress.running
+            && let Some(mut driver) = Driver::try_new(self, row.id)?
+        {
+            driver.recover().await?;
         }
         Ok(())
     }

@@ -68,7 +68,9 @@ impl Supervisor {
     pub async fn get(&self, caller: &Caller, task: TaskId) -> Result<TaskInfo, Error> {
         // Orders first: one that becomes a turn between the two reads is then seen twice, not never.
         let queued = self.is_queued(task).await?;
-        self.describe(&self.visible(caller, task).await?, queued).await
+        let row = self.visible(caller, task).await?;
+        self.core.close_if_abandoned(&row).await?;
+        self.describe(&row, queued).await
     }
 
     /// The tasks that the caller can see, newest first.
