@@ -179,7 +179,10 @@ impl<'a> Exchange<'a> {
         while body.len() < MAX_ERROR {
             match timeout_at(deadline, response.chunk()).await {
                 Ok(Ok(Some(chunk))) => body.extend(mask.push(chunk)),
-                Ok(Ok(None)) => { body.extend(mask.finish()); break; }
+                Ok(Ok(None)) => {
+                    body.extend(mask.finish());
+                    break;
+                }
                 _ => break,
             }
         }

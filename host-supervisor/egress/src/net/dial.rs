@@ -106,3 +106,40 @@ pub fn unreachable(permit: &Permit, error: &(dyn std::error::Error + 'static)) -
     let target = permit.host().with_port(permit.port());
     format!("Skep could not reach {target}: {}", crate::outbound::cause(error))
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    /// What a proxy on loopback hears, and what the tunnel yields when it gives this answer.
+    async fn tunnel(answer: &str) -> (String, io::Result<String>) {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://ada:pw@{}", listener.local_addr().unwrap());
+        let outbound = Outbound::from_env(&|name| (name == "HTTPS_PROXY").then(|| url.clone()));
+        let proxy = outbound.unwrap().proxy_for("origin.test:443").unwrap();
+        let serve = async {
+            let (mut stream, mut heard) = (listener.accept().await.unwrap().0, String::new());
+            stream.write_all(answer.as_bytes()).await.unwrap();
+            stream.shutdown().await.unwrap();
+            stream.read_to_string(&mut heard).await.unwrap();
+            heard
+        };
+        let read = async {
+            let mut text = String::new();
+            through(&proxy, "origin.test:443").await?.read_to_string(&mut text).await?;
+            Ok(text)
+        };
+        tokio::join!(serve, read)
+    }
+
+    #[tokio::test]
+    async fn a_proxy_gets_its_login_and_the_origins_first_bytes_survive_its_answer() {
+        let (heard, read) = tunnel("HTTP/1.1 200 OK\r\n\r\nbanner").await;
+        assert!(heard.starts_with("CONNECT origin.test:443 ") && heard.contains("Basic YWRhOnB3"));
+        assert_eq!(read.unwrap(), "banner");
+        let (_, refused) = tunnel("HTTP/1.1 407 Who\r\n\r\n").await;
+        assert!(refused.unwrap_err().to_string().contains("407"));
+    }
+}

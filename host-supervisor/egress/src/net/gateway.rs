@@ -32,7 +32,7 @@ use crate::{Outbound, lock};
 /// Open connections of one task.
 const MAX_TUNNELS: usize = 256;
 /// Agents that are admitted at once.
-const MAX_AGENTS: usize = 4096;
+const MAX_AGENTS: usize = 1024;
 /// Lists that narrow one agent.
 const MAX_LISTS: usize = 8;
 

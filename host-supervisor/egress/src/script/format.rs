@@ -1,8 +1,11 @@
 //! Reads a script.
 
-use std::time::Duration;
+use std::{fmt, time::Duration};
 
-use serde::Deserialize;
+use serde::{
+    Deserialize, Deserializer,
+    de::{self, MapAccess, value::MapAccessDeserializer},
+};
 use serde_json::Value;
 
 use crate::{Price, duration};
@@ -53,8 +56,7 @@ pub(super) struct Part {
     pub steps: Vec<Step>,
 }
 
-#[derive(Debug, Deserialize)]
-#[serde(try_from = "WrittenStep")]
+#[derive(Debug)]
 pub(super) struct Step {
     pub text: String,
     pub calls: Vec<Call>,
@@ -105,6 +107,28 @@ impl TryFrom<WrittenStep> for Step {
         };
         let repeat = repeat.ok_or("repeat is a number of times, or \"forever\"")?;
         Ok(Self { text: text.unwrap_or_default(), calls, repeat, delay, truncated })
+    }
+}
+
+// By hand, because an error from `#[serde(try_from)]` gets the line of the first step.
+impl<'de> Deserialize<'de> for Step {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_map(StepVisitor)
+    }
+}
+
+struct StepVisitor;
+
+impl<'de> de::Visitor<'de> for StepVisitor {
+    type Value = Step;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a step: a table with text, a tool or calls")
+    }
+
+    fn visit_map<M: MapAccess<'de>>(self, map: M) -> Result<Step, M::Error> {
+        let written = WrittenStep::deserialize(MapAccessDeserializer::new(map))?;
+        written.try_into().map_err(de::Error::custom)
     }
 }
 

@@ -1,0 +1,12 @@
+//! The proxy and the gateway over in-memory links, against servers on loopback.
+
+#![allow(clippy::unwrap_used, reason = "a test's helpers fail as the test does")]
+
+mod approval;
+mod guard;
+mod models;
+mod rig;
+mod routes;
+mod scripts;
+mod secrets;
+mod tunnels;
