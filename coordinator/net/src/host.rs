@@ -29,7 +29,7 @@ type Dialling = Pin<Box<dyn Future<Output = io::Result<Connection>> + Send>>;
 pub enum Refusal {
     #[error("{0}")]
     Denied(String),
-    #[error("the host did not answer: {0}")]
+    #[error("Skep's host did not answer: {0}")]
     Unanswered(#[from] frame::Error),
 }
 

@@ -51,7 +51,7 @@ async fn relay(client: impl AsyncRead + AsyncWrite, host: &Host, names: &Names) 
     let head = timeout(HEAD_TIME, read_head(&mut from_client)).await??;
 
     let (status, reason) = match Request::parse(&head) {
-        None => (400, "this proxy takes CONNECT and http:// URLs".into()),
+        None => (400, "Skep's proxy takes CONNECT and http:// URLs".into()),
         Some(Request { host: name, port, forward }) => {
             let name = name.parse().map_or(name, |address| names.host(address));
             match host.tunnel(name, port).await {
@@ -92,9 +92,9 @@ async fn read_head(client: &mut (impl AsyncBufRead + Unpin)) -> io::Result<Vec<V
 /// The reason is in the status line too, which is all that most clients show of a failed `CONNECT`.
 fn refusal(status: u16, reason: &str) -> String {
     let phrase = reason.replace(|c: char| !c.is_ascii_graphic(), " ");
-    let body = format!("skep: {reason}\n");
+    let body = format!("{reason}\n");
     format!(
-        "HTTP/1.1 {status} skep: {phrase}\r\nContent-Type: text/plain; charset=utf-8\r\n\
+        "HTTP/1.1 {status} {phrase}\r\nContent-Type: text/plain; charset=utf-8\r\n\
          Content-Length: {}\r\nConnection: close\r\n\r\n{body}",
         body.len()
     )
@@ -178,8 +178,8 @@ mod tests {
     #[tokio::test]
     async fn a_denial_gives_the_reason_in_the_status_line_and_the_body() {
         let reply = exchange("GET http://denied.test/ HTTP/1.1\r\n\r\n").await;
-        assert!(reply.starts_with("HTTP/1.1 403 skep: denied.test is not allowed\r\n"), "{reply}");
-        assert!(reply.ends_with("\r\n\r\nskep: denied.test is not allowed\n"), "{reply}");
+        assert!(reply.starts_with("HTTP/1.1 403 denied.test is not allowed\r\n"), "{reply}");
+        assert!(reply.ends_with("\r\n\r\ndenied.test is not allowed\n"), "{reply}");
     }
 
     #[tokio::test]

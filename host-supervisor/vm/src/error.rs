@@ -41,6 +41,9 @@ pub enum Error {
     /// Another VM holds the disk or the run folder.
     #[error("another VM is still using {}; wait for its task to end, or cancel it", .0.display())]
     InUse(PathBuf),
+    /// A signal from elsewhere ended one of its processes as it started.
+    #[error("{0} was killed as it started")]
+    Killed(&'static str),
     /// The host refused something.
     #[error("cannot {action} {}: {cause}", path.display())]
     Io {

@@ -36,6 +36,8 @@ use crate::{
 /// A pause after each read, so that a guest that floods its console costs the host little.
 const CONSOLE_PAUSE: Duration = Duration::from_millis(2);
 
+const DEVICE: &str = "the VM's vsock device";
+
 /// How a VM ended.
 #[derive(Clone, Debug)]
 pub struct Exit {
@@ -78,6 +80,10 @@ impl Process {
         let time = Timespec::try_from(time).ok();
         poll(&mut [PollFd::new(&self.handle, PollFlags::IN)], time.as_ref()) == Ok(1)
     }
+
+    pub fn was_killed(&mut self) -> bool {
+        self.child.try_wait().is_ok_and(|end| end.is_some_and(|end| end.signal().is_some()))
+    }
 }
 
 impl Drop for Process {
@@ -118,8 +124,10 @@ impl Keeper {
         let run_dir = RunDir::create(&config.run_dir)?;
         let listener = vsock::listen(&run_dir).cannot("listen in", &config.run_dir)?;
         let (output, input) = io::pipe().cannot("make a pipe for", &config.run_dir)?;
-        let (device, vsock) = vsock::start(&boot.vsock_device, &run_dir, &input)
-            .cannot("start", &boot.vsock_device)?;
+        let (device, vsock) = match vsock::start(&boot.vsock_device, &run_dir, &input) {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => Err(Error::Killed(DEVICE)),
+            started => started.cannot("start", &boot.vsock_device),
+        }?;
 
         let initramfs = &boot.initramfs;
         let parts = Parts { kernel: &kernel, initramfs, image: &image, disk: &disk, vsock: &vsock };
@@ -171,7 +179,9 @@ impl Keeper {
     fn end(&mut self) -> Option<(String, bool)> {
         let (process, status) = match (self.device.child.try_wait(), self.vmm.child.try_wait()) {
             (Ok(None), Ok(None)) => return None,
-            (Ok(Some(status)), _) => ("the VM's vsock device", status),
+            // The device may have left only because QEMU was gone.
+            (_, Ok(Some(status))) if status.signal().is_some() => ("QEMU", status),
+            (Ok(Some(status)), _) => (DEVICE, status),
             (_, Ok(Some(status))) if status.success() => {
                 return Some(("the guest's kernel stopped or panicked".into(), false));
             }

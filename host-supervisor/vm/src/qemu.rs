@@ -57,7 +57,8 @@ pub struct Parts<'a> {
 
 impl Qemu {
     pub fn new(program: PathBuf, level: Level) -> Self {
-        let mut kernel_line = format!("{KERNEL_LINE} initcall_blacklist={SKIPPED_STEPS} {KERNEL_MARK}");
+        let mut kernel_line =
+            format!("{KERNEL_LINE} initcall_blacklist={SKIPPED_STEPS} {KERNEL_MARK}");
         if level == Level::Emulated {
             kernel_line += &format!(" {EMULATED_KERNEL_LINE} tsc_early_khz={}", tsc::kilohertz());
         }

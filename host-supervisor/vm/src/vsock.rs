@@ -38,7 +38,8 @@ pub fn listen(run_dir: &RunDir) -> io::Result<UnixListener> {
     Ok(listener)
 }
 
-/// Starts the device, and returns it with the connection that the VMM drives it by.
+/// Starts the device, and returns it with the connection that the VMM drives it by. The error is
+/// `Interrupted` if it was killed meanwhile.
 pub fn start(
     program: &Path,
     run_dir: &RunDir,
@@ -51,7 +52,7 @@ pub fn start(
     jail.name(program.as_os_str());
     jail.work_in(run_dir.as_fd())?;
     jail.args(["--socket", CONTROL, "--uds-path", HOST_END]);
-    let device = Process::spawn(jail, console)?;
+    let mut device = Process::spawn(jail, console)?;
 
     let started = Instant::now();
     let control = loop {
@@ -59,6 +60,9 @@ pub fn start(
             Ok(control) => break control,
             Err(error) if started.elapsed() > START_TIME => return Err(error),
             Err(_) if device.ends_within(START_POLL) => {
+                if device.was_killed() {
+                    return Err(io::ErrorKind::Interrupted.into());
+                }
                 return Err(io::Error::other("it exited at once; remove it and run `skep setup`"));
             }
             Err(_) => {}
