@@ -138,7 +138,8 @@ impl Follower<'_> {
         let Update::Event(event, _) = update else { return Ok(None) };
         let Event { seq, kind, .. } = *event;
         self.seen = seq;
-        if self.until == Until::Idle && matches!(&kind, Kind::TurnFinished(turn) if !turn.resuming) {
+        if self.until == Until::Idle && matches!(&kind, Kind::TurnFinished(turn) if !turn.resuming)
+        {
             return Ok(self.end_if_idle().await);
         }
         Ok(self.until.advance(&kind).map(End::Finished))

@@ -1,12 +1,15 @@
 //! The commands that list tasks or give one an order.
 
-use std::fmt::Write;
+use std::{fmt::Write, time::Duration};
 
 use anyhow::Result;
 use jiff::Timestamp;
-use skep_api::protocol::{Fork, Task, TaskApprove, TaskCancel, TaskFork, TaskList, TaskRemove};
-use skep_shared::id::TaskId;
+use skep_api::protocol::{
+    Fork, Task, TaskApprove, TaskCancel, TaskFork, TaskGet, TaskList, TaskRemove,
+};
+use skep_shared::{id::TaskId, outcome::Status};
 use skep_task::{Approve, List, State, TaskInfo};
+use tokio::time::{Instant, sleep};
 
 use crate::{
     args::{Format, Point},
@@ -18,6 +21,8 @@ use crate::{
 
 /// Tasks in one call.
 const PAGE: u32 = 500;
+const CANCEL_PATIENCE: Duration = Duration::from_secs(30);
+const CANCEL_POLL: Duration = Duration::from_millis(100);
 
 pub async fn list(session: &Session, limit: Option<usize>, format: Format) -> Result<Exit> {
     let (mut tasks, limit) = (Vec::<TaskInfo>::new(), limit.unwrap_or(usize::MAX));
@@ -65,10 +70,18 @@ fn age(seconds: i64) -> String {
     format!("{}{unit}", seconds.max(0) / length)
 }
 
+/// Waits for the end, so that the next command finds the task at rest.
 pub async fn cancel(session: &Session, task: TaskId) -> Result<Exit> {
-    match session.call::<TaskCancel>(Task { task }).await?.status {
-        State::Ended(status) => note!("task {task}: {status}"),
-        State::Queued | State::Running => note!("task {task} is being cancelled"),
+    let deadline = Instant::now() + CANCEL_PATIENCE;
+    let mut state = session.call::<TaskCancel>(Task { task }).await?.status;
+    while !matches!(state, State::Ended(_)) && Instant::now() < deadline {
+        sleep(CANCEL_POLL).await;
+        state = session.call::<TaskGet>(Task { task }).await?.status;
+    }
+    match state {
+        State::Ended(Status::Cancelled) => note!("task {task} is cancelled"),
+        State::Ended(status) => note!("task {task} had nothing to cancel: it ended as {status}"),
+        _ => note!("task {task} is told to stop, but is still {state}"),
     }
     Ok(Exit::Success)
 }

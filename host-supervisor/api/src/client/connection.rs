@@ -13,7 +13,7 @@ use tokio_tungstenite::{
 
 use super::{
     Error,
-    endpoint::{CONNECT_TIME, Endpoint},
+    endpoint::{CONNECT_TIME, Endpoint, IS_IT_THERE},
 };
 use crate::{
     CHUNK, Io,
@@ -48,8 +48,8 @@ impl Connection {
                 let body = response.body().as_deref().unwrap_or_default();
                 Err(Error::from_http(response.status(), body))
             }
-            Ok(Err(error)) => Err(endpoint.unreachable(format!("{error} (does it need https?)"))),
-            Err(_) => Err(endpoint.unreachable("it does not answer".to_owned())),
+            Ok(Err(error)) => Err(endpoint.unreachable(error, "if it has TLS, use https://")),
+            Err(_) => Err(endpoint.unreachable("it does not answer", IS_IT_THERE)),
         }
     }
 

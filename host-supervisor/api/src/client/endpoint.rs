@@ -1,8 +1,9 @@
 //! Where a server is, and how to get a stream of bytes to it.
 
-use std::{io, time::Duration};
+use std::{fmt::Display, io, time::Duration};
 
 use http::HeaderValue;
+use rustix::net::sockopt::{set_socket_keepalive, set_tcp_keepidle, set_tcp_keepintvl};
 use rustls::pki_types::ServerName;
 use secrecy::{ExposeSecret, SecretString};
 use skep_task::Code;
@@ -15,6 +16,10 @@ use crate::{Io, protocol::SOCKET_PATH, server::Server, tls};
 
 /// For the connection with its TLS handshake, and again for the WebSocket's.
 pub(super) const CONNECT_TIME: Duration = Duration::from_secs(10);
+/// Between TCP's probes. A transfer has no heartbeats, and can rightly be silent for long.
+const PROBE: Duration = Duration::from_secs(10);
+
+pub(super) const IS_IT_THERE: &str = "check the address, and that `skep serve` runs there";
 
 pub(super) struct Endpoint {
     /// `HOST:PORT`.
@@ -87,24 +92,27 @@ impl Endpoint {
     pub async fn connect(&self) -> Result<Box<dyn Io>, Error> {
         let connected = timeout(CONNECT_TIME, self.dial()).await;
         connected.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())).map_err(|error| {
-            let cause = match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+            let remedy = match error.get_ref().and_then(|cause| cause.downcast_ref()) {
                 Some(rustls::Error::InvalidCertificate(_)) => {
-                    format!("{error} (SSL_CERT_FILE names the certificates to trust)")
+                    "set SSL_CERT_FILE to its certificate or its authority's, and use a name in it"
                 }
-                Some(rustls::Error::InvalidMessage(_)) => "it does not speak TLS".to_owned(),
-                _ => error.to_string(),
+                Some(rustls::Error::InvalidMessage(_)) => "if it has no TLS, use http://",
+                _ => IS_IT_THERE,
             };
-            self.unreachable(cause)
+            self.unreachable(error, remedy)
         })
     }
 
-    pub fn unreachable(&self, cause: String) -> Error {
-        Error::Unreachable { server: self.authority.clone(), cause }
+    pub fn unreachable(&self, cause: impl Display, remedy: &'static str) -> Error {
+        Error::Unreachable { server: self.authority.clone(), cause: cause.to_string(), remedy }
     }
 
     async fn dial(&self) -> io::Result<Box<dyn Io>> {
         let tcp = async {
             let stream = TcpStream::connect(&self.authority).await?;
+            set_socket_keepalive(&stream, true)?;
+            set_tcp_keepidle(&stream, PROBE)?;
+            set_tcp_keepintvl(&stream, PROBE)?;
             stream.set_nodelay(true).map(|()| stream)
         };
         Ok(match &self.route {

@@ -26,12 +26,14 @@ pub enum Error {
     #[error(transparent)]
     Refused(#[from] skep_task::Error),
     /// No connection could be made.
-    #[error("cannot reach {server}: {cause}; check the address, and that `skep serve` runs there")]
+    #[error("cannot reach {server}: {cause}; {remedy}")]
     Unreachable {
         /// Its address.
         server: String,
         /// What happened.
         cause: String,
+        /// What to try.
+        remedy: &'static str,
     },
     /// The connection failed, so the call may or may not have had its effect.
     #[error("lost the connection to the server: {0}")]

@@ -18,6 +18,8 @@ use tokio_rustls::TlsAcceptor;
 use super::{Server, socket::Socket};
 use crate::{CHUNK, Io, protocol::Refusal};
 
+/// Bytes of one request's headers.
+const MAX_HEADERS: usize = 32 * 1024;
 /// The pause after a failure to accept, which is mostly a lack of file descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
 
@@ -68,6 +70,7 @@ impl Server {
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(self.0.caps.header_time)
+            .max_header_size(MAX_HEADERS)
             .max_buf_size(CHUNK)
             .serve_connection(TokioIo::new(socket), TowerToHyperService::new(self.router()))
             .with_upgrades();

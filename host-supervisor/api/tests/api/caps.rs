@@ -54,6 +54,12 @@ async fn calls_and_transfers_beyond_their_caps_are_told_to_wait() {
 }
 
 #[tokio::test]
+async fn oversized_headers_are_refused() {
+    let request = format!("GET /healthz HTTP/1.1\r\nx: {}\r\n\r\n", "x".repeat(33 * 1024));
+    assert!(Fixture::new().await.exchange(&request).await.starts_with("HTTP/1.1 431"));
+}
+
+#[tokio::test]
 async fn headers_that_never_end_lose_their_connection() {
     let api = Fixture::with(Caps { header_time: BRIEF, ..Caps::default() }).await;
     assert!(!api.exchange("GET /healthz HTTP/1.1\r\nhost:").await.contains("200"));
