@@ -43,5 +43,7 @@ pub fn main() -> ExitCode {
 async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    tokio::task::spawn_blocking(work).await?
+    let done = tokio::task::spawn_blocking(work).await?;
+    disk::halt_if_failing();
+    done
 }

@@ -87,6 +87,8 @@ impl Files {
         if self.may_have_changed() || may_free_space {
             let files = Arc::clone(self);
             blocking(move || files.snapshot_if_changed()).await?;
+        } else {
+            disk::halt_if_failing();
         }
         let accessed = self.site.audit.take_accessed(self.id);
         let mut state = self.state();

@@ -45,8 +45,10 @@ const LINKS: [(&str, &str); 5] = [
     ("stderr", "/proc/self/fd/2"),
     ("ptmx", "pts/ptmx"),
 ];
-/// Parts of `/proc` through which root, even without capabilities, could change the kernel.
-const PROC_READ_ONLY: [&str; 7] = ["sys", "sysrq-trigger", "irq", "bus", "fs", "acpi", "pressure"];
+/// Parts of `/proc` through which root, even without capabilities, could change the kernel or
+/// the agent.
+const PROC_READ_ONLY: [&str; 8] =
+    ["1", "sys", "sysrq-trigger", "irq", "bus", "fs", "acpi", "pressure"];
 /// Parts that tell of the kernel's memory or of other cells.
 const PROC_MASKED: [&str; 6] =
     ["kcore", "keys", "timer_list", "kpageflags", "kpagecgroup", "vmallocinfo"];
@@ -98,8 +100,7 @@ pub fn build(root: BorrowedFd<'_>, access: &Access, reads: &Reads) -> Result<()>
 
 /// Mounts `/proc`, which only a process of the cell can, and lets go of all outside the cell.
 pub fn pivot() -> Result<()> {
-    // Commands cannot trace the agent, so this hides it from them.
-    mount("proc", &staged("proc"), INERT, c"hidepid=ptraceable")?;
+    mount("proc", &staged("proc"), INERT, c"")?;
     let in_proc = |name| Some(Path::new(STAGE).join("proc").join(name)).filter(|it| it.exists());
     for path in PROC_READ_ONLY.into_iter().filter_map(in_proc) {
         bind(&path, &path, INERT | MountFlags::RDONLY)?;

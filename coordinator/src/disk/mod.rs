@@ -52,6 +52,7 @@ impl Disk {
     pub fn open() -> Result<Self> {
         // Checksums of file data are the host filesystem's job, and slow under emulation.
         mount_device("btrfs", DEVICE, ROOT, MountFlags::NOATIME, c"nodatasum")?;
+        btrfs::take_failed_writes(Path::new(ROOT)).context("check the task disk")?;
         match fs::read_to_string(FORMAT_FILE) {
             Ok(found) => check_format(&found)?,
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
@@ -100,6 +101,16 @@ impl Disk {
 
     pub fn flush(&self) -> Result<()> {
         btrfs::sync(Path::new(ROOT)).context("flush the task disk")
+    }
+}
+
+/// Ends the VM if the host has refused a write, as it does when its own disk is full. A snapshot
+/// can succeed without the data that was lost, so none may reach the journal after that. To the
+/// host this is a crash, and the turn resumes from the last checkpoint.
+pub fn halt_if_failing() {
+    if btrfs::take_failed_writes(Path::new(ROOT)).is_ok_and(|failed| failed > 0) {
+        eprintln!("skep-guest: the host refused a write to the task disk, as when its disk is full");
+        crate::boot::halt();
     }
 }
 

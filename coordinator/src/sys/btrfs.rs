@@ -14,6 +14,7 @@ const MAGIC: u32 = 0x94;
 const SYNC: libc::Ioctl = libc::_IO(MAGIC, 8);
 const SNAPSHOT: libc::Ioctl = libc::_IOW::<Volume>(MAGIC, 23);
 const CREATE: libc::Ioctl = libc::_IOW::<Volume>(MAGIC, 24);
+const FAILURES: libc::Ioctl = libc::_IOWR::<Failures>(MAGIC, 52);
 const INFO: libc::Ioctl = libc::_IOR::<Info>(MAGIC, 60);
 const DESTROY: libc::Ioctl = libc::_IOW::<Volume>(MAGIC, 63);
 const READ_ONLY: u64 = 1 << 1;
@@ -38,6 +39,16 @@ pub struct Info {
     /// The transaction that made it.
     pub made_in: u64,
     transfers_and_times: [u64; 18],
+}
+
+/// `struct btrfs_ioctl_get_dev_stats`, asked for its first count alone.
+#[repr(C)]
+struct Failures {
+    device: u64,
+    counts: u64,
+    resets: u64,
+    writes: u64,
+    others: [u64; 125],
 }
 
 /// Makes an empty subvolume.
@@ -80,6 +91,19 @@ pub fn sync(path: &Path) -> io::Result<()> {
     check(unsafe { libc::ioctl(filesystem.as_raw_fd(), SYNC, 0) }).map(drop)
 }
 
+/// How many writes the filesystem's device has refused since the last call.
+pub fn take_failed_writes(path: &Path) -> io::Result<u64> {
+    let filesystem = File::open(path)?;
+    let ask = |resets| {
+        let mut failures = Failures { device: 1, counts: 1, resets, writes: 0, others: [0; 125] };
+        // SAFETY: the request's number holds the size of `Failures`, and the kernel stays within it.
+        check(unsafe { libc::ioctl(filesystem.as_raw_fd(), FAILURES, &raw mut failures) })
+            .map(|_| failures.writes)
+    };
+    // A reset is a change to the disk, and is logged.
+    if ask(0)? == 0 { Ok(0) } else { ask(1) }
+}
+
 fn request(number: libc::Ioctl, path: &Path, source: i32, flags: u64) -> io::Result<()> {
     let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
     let mut volume =
@@ -93,3 +117,4 @@ fn request(number: libc::Ioctl, path: &Path, source: i32, flags: u64) -> io::Res
 }
 
 const _: () = assert!(size_of::<Volume>() == 4096 && size_of::<Info>() == 504);
+const _: () = assert!(size_of::<Failures>() == 1032);

@@ -78,12 +78,14 @@ impl Team {
         team.ledger = ledger;
         for (agent, (base, mut record)) in open {
             if !turn.resumed {
-                // Its turn is over, so it neither runs again nor holds this one up.
+                // Its turn is over, so it does not hold this one up.
                 (record.announced, record.reminded) = (true, true);
-                let memory = team.memories.entry(agent).or_default();
-                memory
-                    .outcome
-                    .get_or_insert_with(|| Outcome::stopped(Status::Cancelled, "its turn ended"));
+            }
+            if !turn.resumed || record.stage != Stage::Working {
+                // It must not run again, even if it was killed before it could record its end.
+                let stopped =
+                    || Outcome::stopped(Status::Cancelled, "it was stopped before its end");
+                team.memories.entry(agent).or_default().outcome.get_or_insert_with(stopped);
             }
             let was_cut_off = !turn.resumed && record.stage == Stage::Working;
             team.start(agent, base, record, None);

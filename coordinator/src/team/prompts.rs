@@ -2,7 +2,10 @@
 
 use skep_shared::{conversation::ToolDefinition, spec::TeamSpec};
 
-pub const WORKER: &str = include_str!("../../prompts/worker.md");
+use super::calls::Task;
+
+const WORKER: &str = include_str!("../../prompts/worker.md");
+const KEEP_OUTSIDE: &str = include_str!("../../prompts/keep-outside.md");
 pub const HAND_BACK: &str = include_str!("../../prompts/hand-back.md");
 const COORDINATOR: &str = include_str!("../../prompts/coordinator.md");
 const TOOLS: &str = include_str!("../../prompts/tools.json");
@@ -15,6 +18,10 @@ pub fn coordinator(team: &TeamSpec) -> String {
     COORDINATOR.to_owned() + &types.collect::<String>()
 }
 
+pub fn worker(task: &Task) -> String {
+    if task.keeps_outside() { format!("{WORKER}\n{KEEP_OUTSIDE}") } else { WORKER.to_owned() }
+}
+
 pub fn tools() -> Vec<ToolDefinition> {
     serde_json::from_str(TOOLS).expect("the tests parse this file")
 }
@@ -24,7 +31,7 @@ mod tests {
     use skep_shared::conversation::ToolCall;
 
     use super::{
-        super::calls::{Call, TASK, Task},
+        super::calls::{Call, TASK},
         *,
     };
 

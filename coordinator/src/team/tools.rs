@@ -194,9 +194,9 @@ impl Team {
         record.ok_or_else(|| format!("{worker} is settled or was never started; see list_workers"))
     }
 
-    /// The most text of a worker's that one result holds: about a quarter of the window.
+    /// The most text of a worker's that one result holds: about a twelfth of the window.
     pub(super) fn result_bytes(&self) -> usize {
-        self.spec.coordinator.model.context_window.clamp(2_000, 80_000) as usize
+        (self.spec.coordinator.model.context_window / 3).clamp(1_000, 48_000) as usize
     }
 
     fn check_not_stopped(&self) -> Answer<()> {

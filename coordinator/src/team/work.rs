@@ -1,7 +1,12 @@
 //! A finished worker's changes: reading them from its snapshot, and merging them into a live cell.
 //! All of this blocks.
 
-use std::{collections::{BTreeMap, BTreeSet}, ffi::OsStr, os::unix::ffi::OsStrExt, path::{Path, PathBuf}};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ffi::OsStr,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+};
 
 use skep_shared::{
     id::{AgentId, SnapshotId},
@@ -164,8 +169,7 @@ impl Reach {
 
     /// The reverse of [`show`](Self::show). `None` is everything.
     pub fn parse(self, path: &str) -> Result<Option<RelPath>> {
-        let absolute: PathBuf =
-            Path::new(spec::WORKSPACE).join(path).components().collect();
+        let absolute: PathBuf = Path::new(spec::WORKSPACE).join(path).components().collect();
         let top = if self == Self::Root { "/" } else { spec::WORKSPACE };
         let outside = |_| Error::Refused(format!("{path} is outside {top}"));
         let below = absolute.strip_prefix(top).map_err(outside)?.as_os_str().as_bytes();

@@ -105,6 +105,7 @@ pub async fn run(
 
 async fn furnish(job: Job, site: &Arc<Site>) -> Result<(Arc<Files>, Launch)> {
     let files = Files::open(site, job.agent, Some(job.base), job.memory.snapshot).await?;
+    let briefing = prompts::worker(&job.record.task);
     let prompt = match job.hand_back {
         None => job.memory.history.is_empty().then_some(job.record.task.description),
         // Its first checkpoint holds the changes that were handed back.
@@ -117,7 +118,7 @@ async fn furnish(job: Job, site: &Arc<Site>) -> Result<(Arc<Files>, Launch)> {
     let launch = Launch {
         agent: job.agent,
         role: job.role,
-        briefing: prompts::WORKER.to_owned(),
+        briefing,
         delegated: Vec::new(),
         memory: job.memory,
         prompt: prompt.map(|prompt| (Author::Coordinator, prompt)),
