@@ -16,7 +16,7 @@ use tokio_vsock::VsockStream;
 
 use crate::{
     blocking,
-    cell::Site,
+    cell::{self, Site},
     disk,
     error::{Context, Error, Result},
     host,
@@ -29,10 +29,11 @@ const ARCHIVE_BUFFER: usize = 1024 * 1024;
 
 /// Serves until the link fails.
 pub fn serve() -> Result<Infallible> {
+    cell::network::make_ahead();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     runtime.context("start the runtime")?.block_on(async {
         let (reader, writer) = frame::split(host::greet(&Hello::Control).await?, Caps::TRUSTED);
-        let mut link = Control { reader, writer };
+        let mut link = Control { reader, writer, claimed: false };
         let disk = link.begin().await?;
         loop {
             link.serve_one(&disk).await?;
@@ -43,13 +44,15 @@ pub fn serve() -> Result<Infallible> {
 struct Control {
     reader: Reader<ReadHalf<VsockStream>>,
     writer: Writer<WriteHalf<VsockStream>>,
+    /// Whether a `Begin` has named a task.
+    claimed: bool,
 }
 
 impl Control {
     async fn begin(&mut self) -> Result<Arc<disk::Disk>> {
         loop {
             let opened = match self.reader.receive().await? {
-                Command::Begin(begin) => adopt(&begin).and_then(|()| disk::Disk::open()),
+                Command::Begin(begin) => self.adopt(&begin).and_then(|()| disk::Disk::open()),
                 _ => Err(Error::Refused("the first command must be Begin".to_owned())),
             };
             match opened {
@@ -62,16 +65,35 @@ impl Control {
     async fn serve_one(&mut self, disk: &Arc<disk::Disk>) -> Result<()> {
         let disk = Arc::clone(disk);
         let done = match self.reader.receive().await? {
-            Command::Turn(turn) => return self.turn(disk, *turn).await,
+            Command::Turn(turn) if self.claimed => return self.turn(disk, *turn).await,
+            // A rehearsal, which uses up the network that was made ahead.
+            Command::Turn(turn) => {
+                return self.turn(disk, *turn).await.map(|()| cell::network::make_ahead());
+            }
             Command::Export(snapshot) => return self.export(snapshot).await,
             // Both crossed the end of their turn, and a `Prune` deletes what is not needed.
             Command::Stop(_) | Command::Forget(_) => return Ok(()),
-            Command::Begin(_) => Err(Error::Refused("this VM already serves a task".to_owned())),
+            Command::Begin(_) if self.claimed => {
+                Err(Error::Refused("this VM already serves a task".to_owned()))
+            }
+            Command::Begin(begin) => {
+                let adopted = self.adopt(&begin);
+                return self.answer(adopted.and_then(|()| ready())).await;
+            }
             Command::Import => self.import().await?,
             Command::Prune(keep) => disk.prune(&keep),
             Command::Shutdown => disk.flush(),
         };
         self.answer(done.map(|()| Answer::Done)).await
+    }
+
+    /// Takes the host's time and randomness.
+    fn adopt(&mut self, begin: &Begin) -> Result<()> {
+        self.claimed = begin.task.is_some();
+        let (tv_sec, tv_nsec) = (begin.now.as_second(), begin.now.subsec_nanosecond().into());
+        rustix::time::clock_settime(ClockId::Realtime, Timespec { tv_sec, tv_nsec })
+            .context("set the clock")?;
+        sys::random::reseed(begin.entropy).context("seed the random number generator")
     }
 
     async fn answer(&mut self, answer: Result<Answer>) -> Result<()> {
@@ -128,14 +150,6 @@ impl Control {
             Err(error) => Err(error.into()),
         }
     }
-}
-
-/// Takes the host's time and randomness.
-fn adopt(begin: &Begin) -> Result<()> {
-    let now =
-        Timespec { tv_sec: begin.now.as_second(), tv_nsec: begin.now.subsec_nanosecond().into() };
-    rustix::time::clock_settime(ClockId::Realtime, now).context("set the clock")?;
-    sys::random::reseed(begin.entropy).context("seed the random number generator")
 }
 
 fn ready() -> Result<Answer> {

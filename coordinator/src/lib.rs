@@ -15,6 +15,7 @@ mod control;
 mod disk;
 mod error;
 mod host;
+mod park;
 mod stop;
 mod sys;
 mod team;
@@ -34,7 +35,8 @@ pub fn main() -> ExitCode {
         let entered = cell::enter::enter(&cgroup);
         return if entered { skep_worker::program::main() } else { ExitCode::FAILURE };
     }
-    let Err(error) = boot::prepare().and_then(|()| control::serve());
+    let Err(error) =
+        boot::prepare().and_then(|()| park::if_template()).and_then(|()| control::serve());
     eprintln!("skep-guest: {error}");
     boot::halt()
 }

@@ -31,10 +31,23 @@ pub struct Global {
     pub server: Option<String>,
 }
 
+#[derive(Args)]
+pub struct Setup {
+    /// Install this Firecracker, and the jailer beside it, for use where KVM works
+    #[arg(long, value_name = "PATH")]
+    pub firecracker: Option<PathBuf>,
+    /// Download Firecracker 1.16.1, whose x86_64 archive must have this digest
+    #[arg(long, value_name = "HEX", conflicts_with = "firecracker")]
+    pub firecracker_sha256: Option<String>,
+    /// Download it from here, in place of its makers' releases
+    #[arg(long, value_name = "URL", requires = "firecracker_sha256")]
+    pub firecracker_mirror: Option<String>,
+}
+
 #[derive(Subcommand)]
 pub enum Command {
     /// Build the kernel, the default image and the helpers; safe to repeat
-    Setup,
+    Setup(Setup),
     /// Say what works here, the isolation level, and how to mend the rest
     Doctor(Format),
     /// Run a task to the end of its turn

@@ -1,6 +1,9 @@
 //! What one command has: settings, signals, and a way to a supervisor.
 
-use std::cell::Cell;
+use std::{
+    cell::Cell,
+    io::{self, IsTerminal},
+};
 
 use anyhow::Result;
 use skep_api::{
@@ -14,7 +17,7 @@ use tokio::sync::OnceCell;
 use crate::{args::Global, output::note, signals::Signals};
 
 /// The agent program. This binary carries it, so host and guest always match.
-static GUEST: &[u8] = include_bytes!(env!("SKEP_GUEST_PROGRAM"));
+pub static GUEST: &[u8] = include_bytes!(env!("SKEP_GUEST_PROGRAM"));
 
 pub struct Session {
     pub signals: Signals,
@@ -69,6 +72,13 @@ impl Session {
     /// Stops this process's turns at a checkpoint, ends their VMs and flushes their traces.
     pub async fn close(&self) {
         if let Some(supervisor) = self.supervisor.take() {
+            if supervisor.is_making_snapshot() && io::stderr().is_terminal() {
+                note!("saving a booted VM, so that the next task starts sooner");
+            }
+            tokio::select! {
+                _ = self.signals.first() => {}
+                () = supervisor.finish_snapshots() => {}
+            }
             for warning in supervisor.shutdown().await {
                 note!("warning: {warning}");
             }

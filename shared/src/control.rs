@@ -19,7 +19,8 @@ use crate::{
 /// From the host to init.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Command {
-    /// Mounts the task disk. Always first. Answered by [`Answer::Ready`].
+    /// Mounts the task disk. Always first, and repeated once the task is known if it named none.
+    /// Answered by [`Answer::Ready`].
     Begin(Begin),
     /// A byte stream follows: a tar archive that replaces the task's input, the lowest layer of
     /// `/workspace`. Answered by [`Answer::Done`] once it is durable.
@@ -63,8 +64,8 @@ pub enum Answer {
 /// What a guest must know before anything runs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Begin {
-    /// The task that this VM serves.
-    pub task: TaskId,
+    /// The task that this VM serves; none yet, for a VM of the pool.
+    pub task: Option<TaskId>,
     /// The true time.
     pub now: jiff::Timestamp,
     /// For the kernel's random number generator.

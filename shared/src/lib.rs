@@ -12,4 +12,5 @@ pub mod limits;
 pub mod link;
 pub mod outcome;
 pub mod spec;
+pub mod template;
 pub mod text;

@@ -19,6 +19,9 @@ pub const HELLO: usize = 64 * KIB;
 /// The raw part of a frame. The largest is the body of a model request.
 pub const PAYLOAD: usize = 32 * MIB;
 
+/// The conversation of an agent's last model request, which the host holds for its next.
+pub const HELD_REQUEST: usize = 2 * MIB;
+
 /// One piece of a byte stream.
 pub const STREAM_CHUNK: usize = 64 * KIB;
 

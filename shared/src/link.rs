@@ -90,6 +90,10 @@ pub struct ModelRequest {
     pub step: u32,
     /// What the reply is for.
     pub purpose: Purpose,
+    /// How many items at the start of the conversation the body leaves out, because they are
+    /// those of the agent's last request. The host puts them back.
+    #[serde(default)]
+    pub kept: usize,
 }
 
 /// From the host to an agent.

@@ -3,6 +3,7 @@
 mod bad_input;
 mod cli;
 mod example;
+mod firecracker;
 mod isolation;
 mod length;
 mod life_cycle;
@@ -11,5 +12,6 @@ mod merge_property;
 mod models;
 mod package;
 mod serve;
+mod starts;
 mod tools;
 mod workers;

@@ -70,6 +70,8 @@ impl Skep {
             fs::create_dir(skep.root.path().join(name)).expect("a new folder");
         }
         let skep = skep.env("SKEP_CACHE", cache()).env("PATH", env::var_os("PATH").expect("PATH"));
+        // So that every VM among a server's processes is a task's.
+        let skep = skep.env("SKEP_POOL", "0");
 
         static SET_UP: OnceLock<()> = OnceLock::new();
         SET_UP.get_or_init(|| {
@@ -228,7 +230,8 @@ impl Skep {
     #[track_caller]
     pub fn assert_nothing_left(&self) {
         self.assert_no_process();
-        let temporary = [self.root().join("tmp"), self.home().join("run")];
+        let temporary =
+            [self.root().join("tmp"), self.home().join("run"), self.home().join("pool")];
         let entries = WalkDir::new(self.root()).into_iter().flatten();
         let left = entries.filter(|entry| {
             let name = entry.file_name().to_string_lossy();

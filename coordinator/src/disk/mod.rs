@@ -32,7 +32,7 @@ use crate::{
 };
 
 pub const ROOT: &str = "/disk";
-const DEVICE: &str = "/dev/vdb";
+pub const DEVICE: &str = "/dev/vdb";
 const FORMAT_FILE: &str = "/disk/format";
 const FORMAT: &str = "1";
 const IMPORTED: &str = "/disk/imported";
@@ -109,7 +109,9 @@ impl Disk {
 /// host this is a crash, and the turn resumes from the last checkpoint.
 pub fn halt_if_failing() {
     if btrfs::take_failed_writes(Path::new(ROOT)).is_ok_and(|failed| failed > 0) {
-        eprintln!("skep-guest: the host refused a write to the task disk, as when its disk is full");
+        eprintln!(
+            "skep-guest: the host refused a write to the task disk, as when its disk is full"
+        );
         crate::boot::halt();
     }
 }

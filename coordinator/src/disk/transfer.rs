@@ -20,8 +20,11 @@ use crate::{
 
 /// Replaces the input with an archive's files, durably.
 pub fn import(archive: impl Read) -> Result<()> {
-    clear_input().context("clear the input")?;
-    let target = Tree::open(layers::input().join(WORKSPACE))?;
+    let workspace = layers::input().join(WORKSPACE);
+    if !fs::read_dir(&workspace).is_ok_and(|mut entries| entries.next().is_none()) {
+        clear_input().context("clear the input")?;
+    }
+    let target = Tree::open(workspace)?;
     let extracted = skep_tree::extract(archive, &target, Trust::Trusted, Caps::default());
     if extracted.as_ref().is_err_and(skep_tree::Error::is_disk_full) {
         let full = io::Error::other("it does not fit on the task disk; raise --disk");

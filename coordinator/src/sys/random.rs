@@ -22,6 +22,12 @@ pub fn reseed(bytes: [u8; 32]) -> io::Result<()> {
     let entropy = Entropy { bits: 256, length: 32, bytes };
     // SAFETY: the kernel reads the two counts and `length` bytes, all within `entropy`.
     check(unsafe { libc::ioctl(device.as_raw_fd(), ADD_ENTROPY, &raw const entropy) })?;
+    stir()
+}
+
+/// Gives the generator a new key now, from its pool and from the processor's own randomness.
+pub fn stir() -> io::Result<()> {
+    let device = File::open("/dev/urandom")?;
     // SAFETY: this request takes no argument.
     check(unsafe { libc::ioctl(device.as_raw_fd(), RESEED, 0) }).map(drop)
 }

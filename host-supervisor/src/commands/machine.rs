@@ -4,25 +4,44 @@ use std::{fmt::Write, time::Duration};
 
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
-use skep_task::Options;
-use skep_vm::{Progress, Report};
+use skep_task::{Options, Settings};
+use skep_vm::{FirecrackerSource, Progress, Report};
 use tokio::task::spawn_blocking;
 
-use crate::{args::Format, exit::Exit, output::note, session::Session, view::one_line};
+use crate::{
+    args::{Format, Setup},
+    exit::Exit,
+    output::note,
+    session::{GUEST, Session},
+    view::one_line,
+};
 
-pub async fn setup(session: &Session) -> Result<Exit> {
-    let cache = session.settings(Options::default())?.cache;
+pub async fn setup(session: &Session, args: Setup) -> Result<Exit> {
+    let Settings { cache, vmm, .. } = session.settings(Options::default())?;
     note!("setting up {}", cache.display());
+    let mirror = args.firecracker_mirror;
+    let release =
+        args.firecracker_sha256.map(|sha256| FirecrackerSource::Release { sha256, mirror });
+    if let Some(source) = args.firecracker.map(FirecrackerSource::Path).or(release) {
+        let cache = cache.clone();
+        let installed = spawn_blocking(move || skep_vm::install_firecracker(&cache, &source));
+        note!("firecracker: {} installed", installed.await??);
+    }
     let spinner = ProgressBar::new_spinner()
         .with_style(ProgressStyle::with_template("{spinner:.cyan} {elapsed} {wide_msg:.dim}")?);
     spinner.enable_steady_tick(Duration::from_millis(100));
     let report = spawn_blocking(move || {
         let built = skep_vm::setup(&cache, |progress| show(&spinner, progress));
         spinner.finish_and_clear();
-        built.map(|()| skep_vm::doctor(&cache))
+        built.map(|()| skep_vm::doctor(&cache, vmm))
     });
     let report = report.await??;
     if report.ok {
+        match skep_task::make_snapshot(&session.settings(Options::default())?, GUEST).await {
+            Ok(true) => note!("snapshot: done"),
+            Ok(false) => {}
+            Err(error) => note!("warning: tasks will boot cold: {error}"),
+        }
         note!("Skep is ready. {}", isolation(&report));
     } else {
         note!("{}", describe(&report));
@@ -42,8 +61,8 @@ fn show(spinner: &ProgressBar, progress: Progress<'_>) {
 }
 
 pub async fn doctor(session: &Session, format: Format) -> Result<Exit> {
-    let cache = session.settings(Options::default())?.cache;
-    let report = spawn_blocking(move || skep_vm::doctor(&cache)).await?;
+    let Settings { cache, vmm, .. } = session.settings(Options::default())?;
+    let report = spawn_blocking(move || skep_vm::doctor(&cache, vmm)).await?;
     format.print(&report, describe)?;
     Ok(Exit::success_if(report.ok))
 }
@@ -68,5 +87,6 @@ fn describe(report: &Report) -> String {
 }
 
 fn isolation(report: &Report) -> String {
-    format!("Isolation: {} ({}).", report.isolation.level, report.isolation.reason)
+    let Report { isolation, vmm, .. } = report;
+    format!("Isolation: {} ({}). VMM: {vmm}.", isolation.level, isolation.reason)
 }

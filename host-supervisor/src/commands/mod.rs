@@ -13,7 +13,7 @@ use crate::{args::Command, exit::Exit, output, session::Session};
 
 pub async fn run(command: Command, session: &Session) -> Result<Exit> {
     match command {
-        Command::Setup => machine::setup(session).await,
+        Command::Setup(setup) => machine::setup(session, setup).await,
         Command::Doctor(format) => machine::doctor(session, format).await,
         Command::Run(run) => turn::run(session, run).await,
         Command::Send { id, text, turn } => turn::send(session, id, text, turn).await,

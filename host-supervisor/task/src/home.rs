@@ -8,7 +8,8 @@
 //! tasks/ID/changes/N.tar   how snapshot N differs from that
 //! tasks/ID/identity.json   its certificate authority and placeholders
 //! run/NAME/                the sockets of a live VM
-//! scratch/PID-NAME         copies of disks that process PID is reading
+//! pool/NAME/               the same, of a VM that has no task
+//! scratch/PID-NAME         disks of process PID: copies that it reads, and those of its pool
 //! ```
 
 use std::{
@@ -53,7 +54,9 @@ impl Home {
         for name in ["tasks", "run", "scratch"] {
             make_private(&root.join(name))?;
         }
-        skep_vm::sweep(&root.join("run"));
+        for name in ["run", "pool"] {
+            skep_vm::sweep(&root.join(name));
+        }
         for entry in fs::read_dir(root.join("scratch")).at(root)?.flatten() {
             let name = entry.file_name();
             let owner =
@@ -82,6 +85,10 @@ impl Home {
         Ok(self.0.join("run").join(format!("{task}-{:04x}", random()? as u16)))
     }
 
+    pub(crate) fn new_spare_folder(&self) -> Result<PathBuf, Error> {
+        Ok(self.0.join("pool").join(format!("{:x}", random()?)))
+    }
+
     pub(crate) fn scratch(&self) -> Result<Scratch, Error> {
         Ok(Scratch(self.0.join("scratch").join(format!("{}-{:x}", std::process::id(), random()?))))
     }
@@ -99,6 +106,12 @@ impl TaskFolder {
 
     pub(crate) fn disk(&self) -> PathBuf {
         self.0.join("disk.img")
+    }
+
+    /// Makes a blank disk the task's own, durably.
+    pub(crate) fn adopt_disk(&self, blank: &Scratch) -> Result<(), Error> {
+        let disk = self.disk();
+        fs::rename(&blank.0, &disk).and_then(|()| sync_parent(&disk)).at(&disk)
     }
 
     pub(crate) fn input(&self) -> PathBuf {

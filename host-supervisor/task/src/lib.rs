@@ -12,6 +12,7 @@ mod guest;
 mod home;
 mod options;
 mod plan;
+mod pool;
 mod protocol;
 mod quantity;
 mod queue;
@@ -30,5 +31,5 @@ pub use self::{
     protocol::*,
     quantity::{Size, Span},
     settings::{ServeSettings, Settings},
-    supervisor::{Files, Mode, Supervisor},
+    supervisor::{Files, Mode, Supervisor, make_snapshot},
 };

@@ -38,6 +38,15 @@ impl Line {
         self.places.iter().any(|place| !place.admitted)
     }
 
+    /// How many VMs of `memory` fit beside those that are admitted and any one that waits.
+    fn room_for(&self, memory: u64, available: u64) -> u64 {
+        let wants = |admitted| {
+            self.places.iter().filter(move |it| it.admitted == admitted).map(|it| it.memory)
+        };
+        let promised = wants(true).sum::<u64>() + wants(false).max().unwrap_or(0);
+        available.saturating_sub(promised) / memory.max(1)
+    }
+
     fn join(&mut self, team: &str, memory: u64) -> u64 {
         self.clock += 1;
         self.places.push(Place {
@@ -99,6 +108,12 @@ impl Queue {
     /// How many VMs the team has.
     pub(crate) fn admitted(&self, team: &str) -> usize {
         self.line().places.iter().filter(|place| place.admitted && place.team == team).count()
+    }
+
+    /// How many VMs without a task can have `memory`, and keep no task waiting.
+    pub(crate) fn room_for(&self, memory: Size) -> usize {
+        let available = available_memory();
+        self.line().room_for(memory.0, available) as usize
     }
 
     /// Resolves while someone waits, so that an idle VM can make room.
@@ -178,6 +193,17 @@ mod tests {
         let [first, large, _small] = [6, 6, 1].map(|memory| line.join("a", memory));
         assert_eq!([line.admit(9, 10), line.admit(9, 10)], [Some(first), None]);
         assert_eq!(line.admit(9, 12), Some(large));
+    }
+
+    #[test]
+    fn the_pool_gets_only_memory_that_no_task_wants() {
+        let mut line = Line::default();
+        assert_eq!(line.room_for(3, 10), 3);
+        line.join("a", 4);
+        line.admit(1, 10);
+        assert_eq!(line.room_for(3, 10), 2);
+        line.join("a", 8);
+        assert_eq!(line.room_for(3, 10), 0);
     }
 
     #[test]

@@ -4,6 +4,8 @@
 //! ```text
 //! kernel-HASH/  root-HASH/  vsock-HASH/  disk-HASH/    one folder for each recipe
 //! images/DIGEST.squashfs                               never removed: task disks depend on them
+//! firecracker/                                         optional, and replaced whole
+//! snapshots/                                           booted guests, made and removed at any time
 //! kvm.json                                             the verdict of the last trial boot
 //! setup.lock  scratch/                                 used by set-up alone
 //! ```
@@ -42,6 +44,14 @@ impl Cache {
 
     pub fn image_path(&self, digest: &str) -> PathBuf {
         self.images().join(format!("{digest}.squashfs"))
+    }
+
+    pub fn snapshots(&self) -> PathBuf {
+        self.0.join("snapshots")
+    }
+
+    pub fn firecracker(&self) -> PathBuf {
+        self.0.join("firecracker")
     }
 
     pub fn kvm_verdict(&self) -> PathBuf {

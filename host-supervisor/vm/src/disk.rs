@@ -19,12 +19,17 @@ const FORMAT: &str = include_str!("../../../images/disk-format.sh");
 const CHUNK: usize = 1 << 20;
 const SIZE_STEP: u64 = 1 << 20;
 
+/// The size of a disk that is asked to have `bytes`.
+pub fn disk_size(bytes: u64) -> u64 {
+    bytes - bytes % SIZE_STEP
+}
+
 /// Makes an empty disk, from a template if there is one of that size.
 pub(crate) fn create(cache: &Cache, path: &Path, size: u64) -> Result<(), Error> {
     if size < MIN_DISK {
         return Err(Error::Shape(format!("a disk needs at least {}M", MIN_DISK >> 20)));
     }
-    let size = size - size % SIZE_STEP;
+    let size = disk_size(size);
     let template = cache.folder(&recipe::DISKS).join(format!("{size}.btrfs"));
     if template.exists() {
         return copy_disk(&template, path);
@@ -72,9 +77,18 @@ fn format(path: &Path, size: u64) -> io::Result<()> {
     }
 }
 
-fn copy_sparse(source: &File, copy: &File) -> io::Result<()> {
+pub(crate) fn copy_sparse(source: &File, copy: &File) -> io::Result<()> {
     copy.set_len(source.metadata()?.len())?;
-    let mut buffer = vec![0; CHUNK];
+    each_chunk(source, CHUNK, |offset, piece| copy.write_all_at(piece, offset))
+}
+
+/// Gives `take` all of a file but its holes, with offsets, in pieces of at most `most` bytes.
+pub(crate) fn each_chunk(
+    source: &File,
+    most: usize,
+    mut take: impl FnMut(u64, &[u8]) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut buffer = vec![0; most];
     let mut offset = 0;
     loop {
         offset = match rustix::fs::seek(source, SeekFrom::Data(offset)) {
@@ -83,9 +97,9 @@ fn copy_sparse(source: &File, copy: &File) -> io::Result<()> {
         };
         let end = rustix::fs::seek(source, SeekFrom::Hole(offset))?;
         while offset < end {
-            let piece = &mut buffer[..(end - offset).min(CHUNK as u64) as usize];
+            let piece = &mut buffer[..(end - offset).min(most as u64) as usize];
             source.read_exact_at(piece, offset)?;
-            copy.write_all_at(piece, offset)?;
+            take(offset, piece)?;
             offset += piece.len() as u64;
         }
     }

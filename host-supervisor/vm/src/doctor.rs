@@ -4,7 +4,10 @@ use std::{path::Path, process::Command};
 
 use serde::Serialize;
 
-use crate::{Error, Isolation, Level, cache::Cache, confine, isolation, program, recipe};
+use crate::{
+    Error, Isolation, Level, VmmChoice, cache::Cache, confine, firecracker::Firecracker, isolation,
+    program, recipe,
+};
 
 /// The findings of [`doctor`].
 #[derive(Clone, Debug, Serialize)]
@@ -13,6 +16,8 @@ pub struct Report {
     pub ok: bool,
     /// The level that their VMs get.
     pub isolation: Isolation,
+    /// The program that runs their VMs: `qemu` or `firecracker`.
+    pub vmm: &'static str,
     /// Each thing that was looked at.
     pub checks: Vec<Check>,
 }
@@ -50,7 +55,7 @@ impl Check {
 }
 
 /// Examines this host and `cache`. It blocks, for a trial boot if KVM has not been tried yet.
-pub fn doctor(cache: &Path) -> Report {
+pub fn doctor(cache: &Path, choice: VmmChoice) -> Report {
     let cache = Cache::new(cache);
     let isolation = match (program::QEMU.find(), cache.product(&recipe::KERNEL)) {
         (Ok(qemu), Ok(kernel)) => isolation::detect(&cache, &qemu, &kernel),
@@ -66,7 +71,14 @@ pub fn doctor(cache: &Path) -> Report {
     checks.push(Check::optional("set-up tools", tools()));
     checks.push(Check::optional("kvm", kvm(&isolation)));
     checks.push(Check::optional("landlock", landlock()));
-    Report { ok: checks.iter().all(|check| check.ok || !check.required), isolation, checks }
+
+    let chosen = choice.settle(&cache, &isolation);
+    let vmm = if matches!(chosen, Ok(None)) { "qemu" } else { "firecracker" };
+    checks.push(match chosen {
+        Ok(used) => Check::optional("firecracker", firecracker(&cache, used.is_some())),
+        Err(error) => Check::required("firecracker", Err(with_remedy(error))),
+    });
+    Report { ok: checks.iter().all(|check| check.ok || !check.required), isolation, vmm, checks }
 }
 
 /// Splits a message of the form "what failed; what to do".
@@ -116,6 +128,18 @@ fn kvm(isolation: &Isolation) -> Finding {
     }
 }
 
+fn firecracker(cache: &Cache, used: bool) -> Finding {
+    let Some(Firecracker { version, jailer, .. }) = Firecracker::find(cache) else {
+        let remedy = "to use it where KVM works, run `skep setup --firecracker PATH`";
+        return Err(("not installed".into(), remedy.into()));
+    };
+    Ok(match (used, jailer) {
+        (false, _) => format!("{version}, not in use"),
+        (true, Some(_)) => format!("{version}, under its jailer"),
+        (true, None) => format!("{version}, without a jailer"),
+    })
+}
+
 fn landlock() -> Finding {
     if confine::has_landlock() {
         Ok("QEMU and the vsock device see only their own files".into())
@@ -134,7 +158,7 @@ mod tests {
     #[test]
     fn an_empty_cache_is_not_ok_and_each_failure_has_a_remedy() {
         let cache = tempfile::tempdir().unwrap();
-        let report = doctor(cache.path());
+        let report = doctor(cache.path(), VmmChoice::Auto);
         assert!(!report.ok);
         let kernel = report.checks.iter().find(|check| check.name == "kernel").unwrap();
         assert_eq!(kernel.remedy.as_deref(), Some("run `skep setup`"));

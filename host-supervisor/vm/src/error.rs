@@ -35,6 +35,12 @@ pub enum Error {
         /// The cache.
         cache: PathBuf,
     },
+    /// Firecracker is demanded and is not in the cache.
+    #[error("Firecracker is asked for and is not installed; run `skep setup --firecracker PATH`")]
+    NoFirecracker,
+    /// Firecracker is demanded where KVM does not work.
+    #[error("Firecracker needs KVM, and {0}; unset SKEP_VMM and the setting `vmm` to use QEMU")]
+    NoKvm(String),
     /// No guest can run in a VM of this shape.
     #[error("{0}")]
     Shape(String),
@@ -44,6 +50,9 @@ pub enum Error {
     /// A signal from elsewhere ended one of its processes as it started.
     #[error("{0} was killed as it started")]
     Killed(&'static str),
+    /// A snapshot could not be made, or could not be restored.
+    #[error("the VM's snapshot failed: {0}")]
+    Snapshot(String),
     /// The host refused something.
     #[error("cannot {action} {}: {cause}", path.display())]
     Io {

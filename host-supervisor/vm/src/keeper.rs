@@ -24,19 +24,33 @@ use rustix::{
 
 use crate::{
     Error, VmConfig,
-    confine::Jail,
+    confine::{Jail, jailer::Anchor},
     console::Tail,
     error::Context,
     machine::Boot,
-    qemu::Parts,
     run_dir::{self, RunDir},
+    snapshot::{self, Saved},
+    vmm::{Monitor, Parts, Running, Start},
     vsock,
 };
 
 /// A pause after each read, so that a guest that floods its console costs the host little.
 const CONSOLE_PAUSE: Duration = Duration::from_millis(2);
 
-const DEVICE: &str = "the VM's vsock device";
+/// How long a process that has hung up may take to die.
+const DYING_TIME: Duration = Duration::from_millis(200);
+
+pub(crate) const DEVICE: &str = "the VM's vsock device";
+const VMM: &str = "the VMM";
+
+/// Where a VM comes from.
+#[derive(Debug)]
+pub(crate) enum Origin {
+    Cold,
+    /// It boots in this memory, to be saved.
+    Template(Arc<File>),
+    Saved(Saved),
+}
 
 /// How a VM ended.
 #[derive(Clone, Debug)]
@@ -45,7 +59,7 @@ pub struct Exit {
     pub cause: String,
     /// Whether that process died of a signal, rather than ending by itself.
     pub killed: bool,
-    /// The end of the output of the guest's console, QEMU and the vsock device.
+    /// The end of the output of the guest's console, the VMM and the vsock device.
     pub console: String,
 }
 
@@ -63,17 +77,28 @@ pub(crate) struct Process {
     child: Child,
     handle: OwnedFd,
     confinement: Vec<String>,
+    anchor: Option<Anchor>,
 }
 
 impl Process {
     pub fn spawn(jail: Jail, output: &PipeWriter) -> io::Result<Self> {
-        let (mut child, confinement) = jail.spawn(output)?;
+        let (child, confinement) = jail.spawn(output)?;
+        Self::adopt(child, confinement)
+    }
+
+    pub fn adopt(mut child: Child, confinement: Vec<String>) -> io::Result<Self> {
         let handle =
             pidfd_open(Pid::from_child(&child), PidfdFlags::empty()).inspect_err(|_| {
                 child.kill().ok();
                 child.wait().ok();
             })?;
-        Ok(Self { child, handle, confinement })
+        Ok(Self { child, handle, confinement, anchor: None })
+    }
+
+    /// Keeps the first process of its PID namespace until it is dead itself.
+    pub fn anchored_by(mut self, anchor: Anchor) -> Self {
+        self.anchor = Some(anchor);
+        self
     }
 
     pub fn ends_within(&self, time: Duration) -> bool {
@@ -100,19 +125,22 @@ pub(crate) struct Started {
     pub vmm: OwnedFd,
     pub confinement: Vec<String>,
     pub console: Arc<Mutex<Tail>>,
+    /// Only a template's.
+    pub monitor: Option<Box<dyn Monitor>>,
 }
 
 /// All that a running VM holds on the host. The fields are dropped in this order.
 pub(crate) struct Keeper {
+    name: &'static str,
     vmm: Process,
-    device: Process,
+    device: Option<Process>,
     _run_dir: RunDir,
     output: PipeReader,
     console: Arc<Mutex<Tail>>,
 }
 
 impl Keeper {
-    pub fn start(boot: &Boot, config: &VmConfig) -> Result<(Self, Started), Error> {
+    pub fn start(boot: &Boot, config: &VmConfig, origin: Origin) -> Result<(Self, Started), Error> {
         let image = boot.cache.image(&config.image)?;
         let image = File::open(&image).cannot("open", image)?;
         let kernel = File::open(&boot.kernel).cannot("open", &boot.kernel)?;
@@ -124,22 +152,31 @@ impl Keeper {
         let run_dir = RunDir::create(&config.run_dir)?;
         let listener = vsock::listen(&run_dir).cannot("listen in", &config.run_dir)?;
         let (output, input) = io::pipe().cannot("make a pipe for", &config.run_dir)?;
-        let (device, vsock) = match vsock::start(&boot.vsock_device, &run_dir, &input) {
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => Err(Error::Killed(DEVICE)),
-            started => started.cannot("start", &boot.vsock_device),
+        let parts = Parts {
+            config,
+            kernel: &kernel,
+            initramfs: &boot.initramfs,
+            image: &image,
+            disk: &disk,
+            run_dir: &run_dir,
+            console: &input,
+        };
+        let Running { vmm, device, monitor } = match origin {
+            Origin::Cold => boot.vmm.start(&parts, Start::Cold),
+            Origin::Template(memory) => boot.vmm.start(&parts, Start::Template(&memory)),
+            Origin::Saved(saved) => restore(boot, &parts, &saved),
         }?;
-
-        let initramfs = &boot.initramfs;
-        let parts = Parts { kernel: &kernel, initramfs, image: &image, disk: &disk, vsock: &vsock };
-        let vmm = boot.qemu.command(config, &parts).and_then(|qemu| Process::spawn(qemu, &input));
-        let vmm = vmm.cannot("start", "QEMU")?;
 
         let console = Arc::<Mutex<Tail>>::default();
         let mut confinement = vmm.confinement.clone();
-        confinement.retain(|measure| device.confinement.contains(measure));
-        let handle = vmm.handle.try_clone().cannot("watch", "QEMU")?;
-        let started = Started { listener, vmm: handle, confinement, console: console.clone() };
-        Ok((Self { vmm, device, _run_dir: run_dir, output, console }, started))
+        confinement.retain(|measure| device.iter().all(|it| it.confinement.contains(measure)));
+        let handle = vmm.handle.try_clone().cannot("watch", VMM)?;
+        let started =
+            Started { listener, vmm: handle, confinement, console: console.clone(), monitor };
+        Ok((
+            Self { name: boot.vmm.name(), vmm, device, _run_dir: run_dir, output, console },
+            started,
+        ))
     }
 
     /// Collects the console until a process ends. Nothing of the VM is left when this returns.
@@ -147,7 +184,7 @@ impl Keeper {
         let (cause, killed) = loop {
             let mut watched = [
                 PollFd::new(&self.vmm.handle, PollFlags::IN),
-                PollFd::new(&self.device.handle, PollFlags::IN),
+                PollFd::new(&self.device.as_ref().unwrap_or(&self.vmm).handle, PollFlags::IN),
                 PollFd::new(&self.output, PollFlags::IN),
             ];
             poll(&mut watched, None).ok();
@@ -177,19 +214,39 @@ impl Keeper {
 
     /// Which process has ended and how, and whether by a signal.
     fn end(&mut self) -> Option<(String, bool)> {
-        let (process, status) = match (self.device.child.try_wait(), self.vmm.child.try_wait()) {
+        let device = self.device.as_mut().map_or(Ok(None), |device| device.child.try_wait());
+        let (process, status) = match (device, self.vmm.child.try_wait()) {
             (Ok(None), Ok(None)) => return None,
-            // The device may have left only because QEMU was gone.
-            (_, Ok(Some(status))) if status.signal().is_some() => ("QEMU", status),
+            // The device may have left only because the VMM was gone.
+            (_, Ok(Some(status))) if status.signal().is_some() => (self.name, status),
             (Ok(Some(status)), _) => (DEVICE, status),
             (_, Ok(Some(status))) if status.success() => {
                 return Some(("the guest's kernel stopped or panicked".into(), false));
             }
-            (_, Ok(Some(status))) => ("QEMU", status),
+            (_, Ok(Some(status))) => (self.name, status),
             (Err(error), _) | (_, Err(error)) => {
                 return Some((format!("the VM was lost: {error}"), false));
             }
         };
         Some((format!("{process} ended ({status})"), status.signal().is_some()))
     }
+}
+
+/// Starts the VMM first, so that it gets ready while its memory is filled.
+fn restore(boot: &Boot, parts: &Parts<'_>, saved: &Saved) -> Result<Running, Error> {
+    let memory = snapshot::blank(parts.config.memory);
+    let memory = memory.cannot("make memory for", &parts.config.run_dir)?;
+    let mut running = boot.vmm.start(parts, Start::Restored(&memory))?;
+    let monitor = running.monitor.take().ok_or(io::ErrorKind::Unsupported.into());
+    let Err(cause) = monitor.and_then(|monitor| saved.restore(&memory, monitor)) else {
+        return Ok(running);
+    };
+    running.vmm.ends_within(DYING_TIME);
+    Err(if running.vmm.was_killed() {
+        Error::Killed(VMM)
+    } else if running.device.as_mut().is_some_and(Process::was_killed) {
+        Error::Killed(DEVICE)
+    } else {
+        Error::Snapshot(cause.to_string())
+    })
 }

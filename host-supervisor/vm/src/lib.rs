@@ -1,17 +1,20 @@
 //! MicroVMs: set-up, diagnosis, launch and confinement.
 //!
 //! [`setup()`] fills a cache once. [`Machine::open`] checks it, and [`Machine::launch`] starts a
-//! [`Vm`] whose guest dials the host. The host's end of vsock is always a Unix socket.
+//! [`Vm`] whose guest dials the host, or [`Machine::restore`] wakes one from a snapshot. The host's
+//! end of vsock is always a Unix socket.
 //!
 //! The guest finds its program as `/init`, modules to load in name order under `/modules`, the
 //! root image as `/dev/vda` and the task disk as `/dev/vdb`.
 
 mod cache;
+mod choice;
 mod confine;
 mod console;
 mod disk;
 mod doctor;
 mod error;
+mod firecracker;
 mod initramfs;
 mod isolation;
 mod keeper;
@@ -21,18 +24,23 @@ mod qemu;
 mod recipe;
 mod run_dir;
 mod setup;
+mod snapshot;
 mod tsc;
 mod vm;
+mod vmm;
 mod vsock;
 
 pub use crate::{
-    disk::{MIN_DISK, copy_disk},
+    choice::VmmChoice,
+    disk::{MIN_DISK, copy_disk, disk_size},
     doctor::{Check, Report, doctor},
     error::Error,
+    firecracker::{FirecrackerSource, InstallError, install_firecracker},
     isolation::{Isolation, Level},
     keeper::Exit,
     machine::{MAX_CPUS, MIN_MEMORY, Machine, VmConfig},
     run_dir::sweep,
     setup::{Progress, SetupError, setup},
+    snapshot::Shape,
     vm::Vm,
 };

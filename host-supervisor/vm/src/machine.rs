@@ -7,8 +7,17 @@ use std::{
 };
 
 use crate::{
-    Error, Isolation, Vm, cache::Cache, disk, error::Context, initramfs, isolation, program,
-    qemu::Qemu, recipe,
+    Error, Isolation, Shape, Vm, VmmChoice,
+    cache::Cache,
+    disk,
+    error::Context,
+    initramfs, isolation,
+    keeper::Origin,
+    program,
+    qemu::Qemu,
+    recipe,
+    snapshot::{self, Saved},
+    vmm::Vmm,
 };
 
 /// The least memory that a guest works in, in bytes.
@@ -33,7 +42,18 @@ pub struct VmConfig {
 }
 
 impl VmConfig {
-    fn check(&self) -> Result<(), Error> {
+    /// A VM of this shape, which `disk` must fit.
+    pub fn new(shape: &Shape, run_dir: PathBuf, disk: PathBuf) -> Self {
+        Self { run_dir, disk, image: shape.image.clone(), memory: shape.memory, cpus: shape.cpus }
+    }
+
+    /// Its shape. The disk must exist.
+    pub fn shape(&self) -> Result<Shape, Error> {
+        let disk = self.disk.metadata().cannot("open", &self.disk)?.len();
+        Ok(Shape { image: self.image.clone(), memory: self.memory, cpus: self.cpus, disk })
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Error> {
         if self.memory < MIN_MEMORY {
             return Err(Error::Shape(format!(
                 "a VM needs at least {}M of memory",
@@ -51,10 +71,11 @@ impl VmConfig {
 #[derive(Debug)]
 pub(crate) struct Boot {
     pub cache: Cache,
-    pub qemu: Qemu,
-    pub vsock_device: PathBuf,
+    pub vmm: Box<dyn Vmm>,
     pub kernel: PathBuf,
     pub initramfs: File,
+    /// Tells the guest program from others: its length and checksum.
+    pub guest: (usize, u32),
 }
 
 /// This host, ready to launch VMs.
@@ -68,7 +89,7 @@ pub struct Machine {
 impl Machine {
     /// Checks that QEMU is installed and that `cache` is set up. It blocks for some milliseconds,
     /// or for a trial boot if KVM is there and has not been tried yet.
-    pub fn open(cache: &Path, guest_program: &'static [u8]) -> Result<Self, Error> {
+    pub fn open(cache: &Path, guest_program: &'static [u8], vmm: VmmChoice) -> Result<Self, Error> {
         let cache = Cache::new(cache);
         let qemu = program::QEMU.find()?;
         let kernel = cache.product(&recipe::KERNEL)?;
@@ -79,8 +100,12 @@ impl Machine {
         let modules = kernel.with_file_name("modules");
         let initramfs = initramfs::build(guest_program, &modules).cannot("pack", modules)?;
         let isolation = isolation::detect(&cache, &qemu, &kernel);
-        let qemu = Qemu::new(qemu, isolation.level);
-        let boot = Arc::new(Boot { cache, qemu, vsock_device, kernel, initramfs });
+        let vmm: Box<dyn Vmm> = match vmm.settle(&cache, &isolation)? {
+            Some(firecracker) => Box::new(firecracker),
+            None => Box::new(Qemu::new(qemu, vsock_device, isolation.level)),
+        };
+        let guest = (guest_program.len(), crc32fast::hash(guest_program));
+        let boot = Arc::new(Boot { cache, vmm, kernel, initramfs, guest });
         Ok(Self { boot, image, isolation })
     }
 
@@ -104,6 +129,34 @@ impl Machine {
     /// the caller sets the deadline for that.
     pub async fn launch(&self, config: VmConfig) -> Result<Vm, Error> {
         config.check()?;
-        Vm::launch(self.boot.clone(), config).await
+        Vm::launch(self.boot.clone(), config, Origin::Cold).await
+    }
+
+    /// As [`launch`](Self::launch), from the snapshot of its shape; `None` if there is none. The
+    /// guest has the clock and the random state of its siblings until it is told others.
+    pub async fn restore(&self, config: VmConfig) -> Result<Option<Vm>, Error> {
+        let Some(saved) = Saved::find(&self.boot, &config.shape()?) else { return Ok(None) };
+        Vm::launch(self.boot.clone(), config, Origin::Saved(saved)).await.map(Some)
+    }
+
+    /// Makes the snapshot of `shape` anew, with a VM in `run_dir`. It does nothing while another
+    /// snapshot of this cache is being made, or soon after this one has failed.
+    pub async fn renew_snapshot(&self, shape: &Shape, run_dir: &Path) -> Result<(), Error> {
+        snapshot::make(&self.boot, shape, run_dir, false).await.map(drop)
+    }
+
+    /// Makes the snapshot of `shape` unless a sound one is there, and says whether it did.
+    pub async fn ensure_snapshot(&self, shape: &Shape, run_dir: &Path) -> Result<bool, Error> {
+        let (boot, wanted) = (self.boot.clone(), shape.clone());
+        let sound = tokio::task::spawn_blocking(move || snapshot::is_sound(&boot, &wanted));
+        if sound.await.unwrap_or(false) {
+            return Ok(false);
+        }
+        snapshot::make(&self.boot, shape, run_dir, true).await
+    }
+
+    /// The name of the program that runs its VMs.
+    pub fn vmm(&self) -> &'static str {
+        self.boot.vmm.name()
     }
 }

@@ -12,10 +12,12 @@ pub struct Program {
 }
 
 pub const QEMU: Program = Program::new("qemu-system-x86_64", "qemu-system-x86");
+pub const CURL: Program = Program::new("curl", "curl");
 pub const MKFS: Program = Program::new("mkfs.btrfs", "btrfs-progs");
 pub const MMDEBSTRAP: Program = Program::new("mmdebstrap", "mmdebstrap");
 pub const OBJCOPY: Program = Program::new("objcopy", "binutils");
 pub const SQFSTAR: Program = Program::new("sqfstar", "squashfs-tools");
+pub const TAR: Program = Program::new("tar", "tar");
 pub const XZ: Program = Program::new("xz", "xz-utils");
 pub const ZSTD: Program = Program::new("zstd", "zstd");
 

@@ -21,8 +21,10 @@ use std::{
 
 use crate::{Error, confine, error::Context};
 
-/// Its input is a pipe that closes when the supervisor dies.
-const JANITOR: &str = r#"trap '' HUP INT TERM; read -r _; exec rm -rf -- "$1""#;
+/// Its input is a pipe that closes when the supervisor dies. Its output is the folder, wherever
+/// that has been moved.
+const JANITOR: &str =
+    r#"trap '' HUP INT TERM; read -r _; exec rm -rf -- "$(readlink -e /proc/$$/fd/1)""#;
 
 /// How long a VM that is on its way out may hold a lock.
 const LOCK_TIME: Duration = Duration::from_secs(15);
@@ -42,7 +44,6 @@ impl RunDir {
         let folder = claim(&path)?;
         let janitor = Command::new("/bin/sh")
             .args(["-c", JANITOR, "skep-janitor"])
-            .arg(&path)
             .env_clear()
             .current_dir("/")
             .process_group(0)
@@ -71,7 +72,11 @@ impl AsFd for RunDir {
 
 impl Drop for RunDir {
     fn drop(&mut self) {
-        fs::remove_dir_all(&self.path).ok();
+        if let Ok(path) = fs::read_link(format!("/proc/self/fd/{}", self.folder.as_raw_fd()))
+            && still_at(&self.folder, &path)
+        {
+            fs::remove_dir_all(path).ok();
+        }
         self.janitor.kill().ok();
         self.janitor.wait().ok();
     }
@@ -155,6 +160,19 @@ mod tests {
         drop(run_dir.janitor.stdin.take());
         run_dir.janitor.wait().unwrap();
         assert!(!run_dir.path.exists());
+    }
+
+    #[test]
+    fn a_folder_that_was_moved_is_removed_all_the_same() {
+        let parent = tempfile::tempdir().unwrap();
+        let [owned, mut orphaned] = ["owned", "orphaned"].map(|name| {
+            let run_dir = RunDir::create(&parent.path().join(name)).unwrap();
+            fs::rename(&run_dir.path, run_dir.path.with_extension("moved")).unwrap();
+            run_dir
+        });
+        drop((owned, orphaned.janitor.stdin.take()));
+        orphaned.janitor.wait().unwrap();
+        assert_eq!(fs::read_dir(parent.path()).unwrap().count(), 0);
     }
 
     #[test]

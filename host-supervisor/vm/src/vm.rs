@@ -17,8 +17,9 @@ use crate::{
     Error, Exit, VmConfig,
     console::Tail,
     error::Context,
-    keeper::{Keeper, Started},
+    keeper::{Keeper, Origin, Started},
     machine::Boot,
+    vmm::Monitor,
 };
 
 /// A running VM. Dropping it kills the VM and removes its run folder.
@@ -30,10 +31,15 @@ pub struct Vm {
     console: Arc<Mutex<Tail>>,
     exit: watch::Receiver<Option<Exit>>,
     keeper: Option<JoinHandle<()>>,
+    monitor: Mutex<Option<Box<dyn Monitor>>>,
 }
 
 impl Vm {
-    pub(crate) async fn launch(boot: Arc<Boot>, config: VmConfig) -> Result<Self, Error> {
+    pub(crate) async fn launch(
+        boot: Arc<Boot>,
+        config: VmConfig,
+        origin: Origin,
+    ) -> Result<Self, Error> {
         let run_dir = config.run_dir.clone();
         let (announce, started) = oneshot::channel();
         let (report, exit) = watch::channel(None);
@@ -42,7 +48,7 @@ impl Vm {
         // The `Vm` is made on the keeper's thread, so that even a launch that is cancelled half way
         // drops one, and with it the processes.
         let keep = move || {
-            let started = Keeper::start(&boot, &config).and_then(|(keeper, started)| {
+            let started = Keeper::start(&boot, &config, origin).and_then(|(keeper, started)| {
                 let _runtime = runtime.enter();
                 Ok((keeper, Self::new(started, exit).cannot("listen in", &config.run_dir)?))
             });
@@ -63,9 +69,21 @@ impl Vm {
     }
 
     fn new(started: Started, exit: watch::Receiver<Option<Exit>>) -> io::Result<Self> {
-        let Started { listener, vmm, confinement, console } = started;
+        let Started { listener, vmm, confinement, console, monitor } = started;
         let listener = UnixListener::from_std(listener)?;
-        Ok(Self { listener, vmm: Arc::new(vmm), confinement, console, exit, keeper: None })
+        Ok(Self {
+            listener,
+            vmm: Arc::new(vmm),
+            confinement,
+            console,
+            exit,
+            keeper: None,
+            monitor: monitor.into(),
+        })
+    }
+
+    pub(crate) fn take_monitor(&mut self) -> Option<Box<dyn Monitor>> {
+        self.monitor.get_mut().ok()?.take()
     }
 
     /// The guest's next connection. Cancel-safe.
@@ -83,12 +101,17 @@ impl Vm {
         })
     }
 
+    /// Whether the VM has ended.
+    pub fn has_exited(&self) -> bool {
+        self.exit.borrow().is_some()
+    }
+
     /// The end of the console's output so far, without control characters.
     pub fn console_tail(&self) -> String {
         self.console.lock().unwrap_or_else(PoisonError::into_inner).text()
     }
 
-    /// The measures that took effect on both QEMU and the vsock device.
+    /// The measures that took effect on all of its processes.
     pub fn confinement(&self) -> Vec<String> {
         self.confinement.clone()
     }

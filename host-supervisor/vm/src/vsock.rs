@@ -24,7 +24,7 @@ use crate::{
 const CONTROL: &str = "vhost";
 
 /// Where the host could dial the guest. The guest's own connections arrive at `vsock_PORT`.
-const HOST_END: &str = "vsock";
+pub const HOST_END: &str = "vsock";
 
 const START_TIME: Duration = Duration::from_secs(30);
 const START_POLL: Duration = Duration::from_millis(1);

@@ -45,6 +45,10 @@ pub struct TurnFinished {
 pub struct VmReady {
     /// `kvm` or `emulated`.
     pub isolation: String,
+    /// The program that runs it: `qemu` or `firecracker`.
+    pub vmm: String,
+    /// How it came to be.
+    pub start: VmStart,
     /// The means that confine the VMM on the host.
     pub confinement: Vec<String>,
     /// The digest of the root image.
@@ -59,6 +63,19 @@ pub struct VmReady {
     pub kernel: String,
     /// The guest's network interfaces, by the guest's word.
     pub interfaces: Vec<String>,
+}
+
+/// How a VM came to be.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum VmStart {
+    /// It booted.
+    #[default]
+    Cold,
+    /// It woke from a snapshot.
+    Restored,
+    /// It waited in a server's pool.
+    Warm,
 }
 
 /// The terms on which a turn runs. Its clock starts here.

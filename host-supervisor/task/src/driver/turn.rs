@@ -6,7 +6,7 @@ use skep_egress::{Budget, Gateway, Identity, ModelProxy, Recording};
 use skep_journal::{Changes, Recorder};
 use skep_shared::{
     control::{self, Command},
-    event::{Kind, Source, TurnStarted},
+    event::{Kind, Source, TurnStarted, VmStart},
     id::TaskId,
     outcome::{Outcome, Status},
 };
@@ -18,7 +18,8 @@ use crate::{
     error::AtPath,
     guest::{Fault, Guest, Links},
     home::blocking,
-    plan::Plan,
+    plan::{Plan, new_vm},
+    pool::Pool,
     recall::Recollection,
     spec::{Order, Origin, Spec},
     supervisor::Core,
@@ -76,8 +77,18 @@ impl Driver {
         order: u64,
         words: Option<String>,
     ) -> Result<(), Error> {
-        let mut turn = self.begin_turn(order, words).await?;
+        let (mut turn, boots) = (self.begin_turn(order, words).await?, self.guest.is_none());
         let outcome = self.attempt(&mut turn).await.unwrap_or_else(Outcome::from);
+        // Not sooner: it would slow the task down, and what failed a task may fail a template.
+        let missed = self.guest.as_ref().is_some_and(|guest| guest.ready.start == VmStart::Cold);
+        if boots
+            && missed
+            && outcome.status == Status::Completed
+            && let Ok(disk) = self.folder.disk().metadata()
+        {
+            let shape = new_vm(&turn.spec.options, &turn.spec.image);
+            self.core.renew_snapshot_later(skep_vm::Shape { disk: disk.len(), ..shape });
+        }
         // Only a dead VM is sure to have stopped.
         if outcome.status != Status::Completed || !self.stays_awake() || self.guest.is_none() {
             self.kill().await;
@@ -142,9 +153,7 @@ impl Driver {
         let guest = match self.guest.take() {
             Some(guest) => self.guest.insert(guest),
             None => {
-                let disk = self.disk(plan.disk, turn.recollection.began).await?;
-                let guest =
-                    Guest::boot(&core, self.task, &disk, &turn.spec.image, plan.shape).await?;
+                let guest = self.boot(turn, &plan).await?;
                 turn.record(Kind::VmReady(guest.ready.clone())).await?;
                 self.guest.insert(guest)
             }
@@ -161,6 +170,21 @@ impl Driver {
             |_| Fault::Broken("the guest stalled while it made its files ready".to_owned());
         timeout(IMPORT_PATIENCE, files).await.map_err(stalled)??;
         Ok((plan, gateway))
+    }
+
+    /// A new task gets a VM of the pool, if one fits.
+    async fn boot(&self, turn: &OpenTurn, plan: &Plan) -> Result<Guest, Fault> {
+        let (core, spec, began) = (&self.core, &turn.spec, turn.recollection.began);
+        if !began
+            && !self.folder.disk().exists()
+            && let Some(guest) =
+                Pool::claim(core, self.task, &new_vm(&spec.options, &spec.image)).await
+        {
+            return Ok(guest);
+        }
+        let disk = self.disk(plan.disk, began).await?;
+        let config = plan.shape.config(&spec.image, core.home.new_run_folder(self.task)?, disk);
+        Guest::boot(core, Some(self.task), config).await
     }
 
     async fn disk(&self, size: Size, holds_files: bool) -> Result<std::path::PathBuf, Error> {

@@ -1,27 +1,24 @@
 //! The host's end of the links to one guest. Nothing that arrives on them is trusted.
 
 mod agent;
+mod boot;
 mod links;
 mod meter;
+mod rehearsal;
 
-use std::{
-    path::Path,
-    time::{Duration, Instant},
-};
+use std::{path::Path, time::Duration};
 
 use skep_shared::{
-    control::{Answer, Begin, Command},
+    control::{Answer, Command},
     event::VmReady,
     frame::{self, Caps},
-    id::{SnapshotId, TaskId},
-    limits,
-    link::Hello,
+    id::SnapshotId,
     outcome::{Outcome, Status},
     text::shorten,
 };
-use skep_vm::{Exit, Vm, VmConfig};
+use skep_vm::{Exit, Vm};
 use tokio::{
-    io::AsyncWriteExt,
+    io::{AsyncRead, AsyncWriteExt},
     net::{
         UnixStream,
         unix::{OwnedReadHalf, OwnedWriteHalf},
@@ -30,7 +27,7 @@ use tokio::{
 };
 
 pub(crate) use self::links::{BREACH, Breach, Links};
-use crate::{Code, Error, Size, home::Draft, plan::Shape, supervisor::Core};
+use crate::{Code, Error, Size, home::Draft};
 
 pub(crate) type Reader = frame::Reader<OwnedReadHalf>;
 pub(crate) type Writer = frame::Writer<OwnedWriteHalf>;
@@ -80,58 +77,6 @@ impl From<Error> for Fault {
 }
 
 impl Guest {
-    /// Boots a VM on `disk`.
-    pub(crate) async fn boot(
-        core: &Core,
-        task: TaskId,
-        disk: &Path,
-        image: &str,
-        shape: Shape,
-    ) -> Result<Self, Fault> {
-        let started = Instant::now();
-        let machine = core.machine().await?;
-        let config = VmConfig {
-            run_dir: core.home.new_run_folder(task)?,
-            disk: disk.to_owned(),
-            image: image.to_owned(),
-            memory: shape.memory.0,
-            cpus: shape.cpus,
-        };
-        let vm = machine.launch(config).await.map_err(|error| Fault::Broken(error.to_string()))?;
-
-        let patience = core.settings.limits.boot_timeout;
-        let (reader, writer, kernel, interfaces) = match timeout(patience.0, greet(&vm, task)).await
-        {
-            Ok(Ok(greeted)) => greeted,
-            Ok(Err(error)) => {
-                let exit = timeout(LAST_WORDS, vm.exited()).await.ok();
-                let cause =
-                    exit.as_ref().map_or_else(|| error.to_string(), |exit| exit.cause.clone());
-                let message = boot_failure(&cause, &vm.console_tail());
-                return Err(if exit.is_some_and(|exit| exit.killed) {
-                    Fault::Lost(cause)
-                } else {
-                    Fault::Broken(message)
-                });
-            }
-            Err(_) => {
-                let cause = format!("it was not ready after {patience} (limits.boot_timeout)");
-                return Err(Fault::Broken(boot_failure(&cause, &vm.console_tail())));
-            }
-        };
-        let ready = VmReady {
-            isolation: machine.isolation().level.to_string(),
-            confinement: vm.confinement(),
-            image: image.to_owned(),
-            memory: shape.memory.0,
-            cpus: shape.cpus,
-            boot_ms: started.elapsed().as_millis() as u64,
-            kernel,
-            interfaces,
-        };
-        Ok(Self { vm, reader, writer, ready })
-    }
-
     /// Gives a command that is answered by [`Answer::Done`].
     pub(crate) async fn order(&mut self, command: &Command) -> Result<(), Fault> {
         let sent = self.writer.send(command).await;
@@ -141,7 +86,10 @@ impl Guest {
     /// Sends the workspace in.
     pub(crate) async fn import(&mut self, archive: &Path) -> Result<(), Fault> {
         let unreadable = |error| Fault::Broken(format!("{}: {error}", archive.display()));
-        let mut archive = tokio::fs::File::open(archive).await.map_err(unreadable)?;
+        self.import_from(tokio::fs::File::open(archive).await.map_err(unreadable)?).await
+    }
+
+    async fn import_from(&mut self, mut archive: impl AsyncRead + Unpin) -> Result<(), Fault> {
         let sent = async {
             self.writer.send(&Command::Import).await?;
             self.writer.send_stream(&mut archive).await
@@ -213,43 +161,9 @@ impl From<Exit> for Fault {
     }
 }
 
-/// Waits for init to call, and tells it what it must know first.
-async fn greet(
-    vm: &Vm,
-    task: TaskId,
-) -> Result<(Reader, Writer, String, Vec<String>), frame::Error> {
-    let stream = tokio::select! {
-        stream = vm.accept() => stream?,
-        _ = vm.exited() => return Err(frame::Error::Closed),
-    };
-    let (mut reader, mut writer) = framed(stream);
-    let refused = |cause: &str| frame::Error::Aborted(cause.to_owned());
-    if reader.receive::<Hello>().await? != Hello::Control {
-        return Err(refused("its first connection was not init's"));
-    }
-    let mut entropy = [0; 32];
-    getrandom::fill(&mut entropy).map_err(|error| refused(&error.to_string()))?;
-    writer.send(&Command::Begin(Begin { task, now: jiff::Timestamp::now(), entropy })).await?;
-    match reader.receive().await? {
-        Answer::Ready { kernel, interfaces } => {
-            reader.set_caps(Caps { message: limits::GUEST_MESSAGE, ..Caps::SMALL });
-            Ok((reader, writer, kernel, interfaces))
-        }
-        Answer::Failed(cause) => Err(refused(&cause)),
-        _ => Err(refused("init answered out of turn")),
-    }
-}
-
 fn framed(stream: UnixStream) -> (Reader, Writer) {
     let (read, write) = stream.into_split();
     (frame::Reader::new(read, Caps::SMALL), frame::Writer::new(write))
-}
-
-fn boot_failure(cause: &str, console: &str) -> String {
-    format!(
-        "the VM did not boot: {cause}. Run `skep doctor`, and `skep setup` to mend the kernel{}",
-        last_lines(console)
-    )
 }
 
 fn last_lines(console: &str) -> String {

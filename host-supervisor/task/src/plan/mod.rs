@@ -4,7 +4,7 @@
 mod narrow;
 mod team;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use skep_egress::{
     Budget, Network, NetworkError, NetworkRequest, NetworkSummary, Recording, Route,
@@ -13,6 +13,7 @@ use skep_shared::{
     event::PolicyApplied,
     spec::{TeamSpec, WORKSPACE},
 };
+use skep_vm::VmConfig;
 
 pub(crate) use self::narrow::admit;
 use crate::{Code, Error, Options, Settings, Size, Span, spec::Spec};
@@ -36,6 +37,18 @@ impl Shape {
         let memory = options.memory.unwrap_or(DEFAULT_MEMORY);
         Self { memory, cpus: options.cpus.unwrap_or(DEFAULT_CPUS) }
     }
+
+    /// A VM of this size, on a disk that exists.
+    pub(crate) fn config(self, image: &str, run_dir: PathBuf, disk: PathBuf) -> VmConfig {
+        VmConfig { run_dir, disk, image: image.to_owned(), memory: self.memory.0, cpus: self.cpus }
+    }
+}
+
+/// The VM that a new task with these options gets.
+pub(crate) fn new_vm(options: &Options, image: &str) -> skep_vm::Shape {
+    let Shape { memory, cpus } = Shape::of(options);
+    let disk = skep_vm::disk_size(options.disk.unwrap_or(DEFAULT_DISK).0);
+    skep_vm::Shape { image: image.to_owned(), memory: memory.0, cpus, disk }
 }
 
 pub(crate) struct Plan {

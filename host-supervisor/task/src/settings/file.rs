@@ -15,12 +15,24 @@ use toml::{
 use super::tokens::TokenSettings;
 use crate::{Code, Error, Options, Size, Span, webhook::WebhookSettings};
 
-const TABLES: [&str; 8] =
-    ["models", "network", "secrets", "limits", "retention", "serve", "webhook", "tokens"];
+const TABLES: [&str; 10] = [
+    "snapshots",
+    "vmm",
+    "models",
+    "network",
+    "secrets",
+    "limits",
+    "retention",
+    "serve",
+    "webhook",
+    "tokens",
+];
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub(super) struct Tables {
+    pub snapshots: Option<bool>,
+    pub vmm: skep_vm::VmmChoice,
     pub models: BTreeMap<String, ModelSettings>,
     pub network: NetworkSettings,
     pub secrets: BTreeMap<String, SecretSettings>,
@@ -45,6 +57,8 @@ pub struct ServeSettings {
     pub(crate) idle: Span,
     /// The most VMs at once.
     pub(crate) max_running: usize,
+    /// VMs that are kept ready for new tasks.
+    pub(crate) pool: usize,
     /// The most tasks of one team that wait.
     pub(crate) max_queued: usize,
     /// How often in a row a turn is resumed without saving a step.
@@ -59,6 +73,7 @@ impl Default for ServeSettings {
             tls_key: None,
             idle: Span::seconds(60),
             max_running: 2 * std::thread::available_parallelism().map_or(1, usize::from),
+            pool: 1,
             max_queued: 256,
             max_resumes: 5,
         }

@@ -34,6 +34,10 @@ pub struct Settings {
     pub token: Option<SecretString>,
     /// The `[serve]` table.
     pub serve: ServeSettings,
+    /// Which program runs VMs.
+    pub vmm: skep_vm::VmmChoice,
+    /// Whether VMs are restored from snapshots, and snapshots made.
+    pub(crate) snapshots: bool,
     /// Every task's options unless it says otherwise, and the most that a client may ask for.
     pub(crate) defaults: Options,
     pub(crate) models: BTreeMap<String, ModelSettings>,
@@ -53,6 +57,17 @@ impl Environment {
     /// An empty value counts as unset.
     pub(crate) fn get(&self, name: &str) -> Option<String> {
         self.0.get(name).filter(|value| !value.is_empty()).cloned()
+    }
+
+    /// The value of a variable, if it is set. It must be of the `kind` that `parse` takes.
+    fn parse<T>(
+        &self,
+        name: &str,
+        kind: &str,
+        parse: impl Fn(&str) -> Option<T>,
+    ) -> Result<Option<T>, Error> {
+        let invalid = |text| Code::Invalid.because(format!("{name} is {text:?}: write {kind}"));
+        self.get(name).map(|text| parse(text.trim()).ok_or_else(|| invalid(text))).transpose()
     }
 
     /// `variable`, or else Skep's folder under the XDG one.
@@ -101,7 +116,27 @@ impl Settings {
         let file = named.or_else(|| usual.find(|path| path.is_file()));
 
         let (in_file, tables) = file.as_deref().map(file::read).transpose()?.unwrap_or_default();
-        let Tables { models, network, secrets, limits, retention, serve, webhook, tokens } = tables;
+        let Tables {
+            snapshots,
+            vmm,
+            models,
+            network,
+            secrets,
+            limits,
+            retention,
+            mut serve,
+            webhook,
+            tokens,
+        } = tables;
+        let switch = |text: &str| match text {
+            "on" | "true" | "1" => Some(true),
+            "off" | "false" | "0" => Some(false),
+            _ => None,
+        };
+        let snapshots = env.parse("SKEP_SNAPSHOTS", "on or off", switch)?.or(snapshots);
+        let named_vmm = env.parse("SKEP_VMM", "auto, qemu or firecracker", |it| it.parse().ok())?;
+        let pool = env.parse("SKEP_POOL", "a number of VMs", |text| text.parse().ok())?;
+        serve.pool = pool.unwrap_or(serve.pool);
         let in_env = Options { model: env.get("SKEP_MODEL"), ..Options::default() };
         let mut settings = Self {
             file,
@@ -110,6 +145,8 @@ impl Settings {
             server: env.get("SKEP_SERVER"),
             token: env.get("SKEP_TOKEN").map(|token| token.trim().into()),
             serve,
+            vmm: named_vmm.unwrap_or(vmm),
+            snapshots: snapshots.unwrap_or(true),
             defaults: flags.over(&in_env.over(&in_file)),
             models,
             network,

@@ -23,6 +23,8 @@ use crate::{
     Code, Error, Mode, Settings,
     driver::Driver,
     home::{Home, blocking},
+    plan::new_vm,
+    pool::Pool,
     queue::Queue,
     spec::{Order, Spec},
     webhook::Webhook,
@@ -42,11 +44,14 @@ pub(crate) struct Core {
     pub journal: Journal,
     pub outbound: Outbound,
     pub queue: Arc<Queue>,
+    pub pool: Pool,
     pub stopping: CancellationToken,
     pub(super) uploads: Uploads,
     pub(super) reading_vms: Semaphore,
     /// Held from the check of a cap to the order that counts against it.
     pub(super) admission: tokio::sync::Mutex<()>,
+    /// Those that are being made.
+    pub(super) snapshots: TaskTracker,
     guest: &'static [u8],
     machine: OnceCell<Arc<Machine>>,
     tracer: Option<Tracer>,
@@ -70,6 +75,17 @@ impl From<skep_vm::Error> for Error {
     }
 }
 
+pub(super) async fn open_machine(
+    settings: &Settings,
+    guest: &'static [u8],
+) -> Result<Machine, Error> {
+    let (cache, vmm) = (settings.cache.clone(), settings.vmm);
+    blocking(move || {
+        Machine::open(&cache, guest, vmm).map_err(|error| Code::NotSetUp.because(error))
+    })
+    .await
+}
+
 impl Core {
     pub(super) async fn open(
         settings: Settings,
@@ -88,6 +104,8 @@ impl Core {
             tracer: Tracer::from_variables(&|name: &str| settings.env.get(name))
                 .map_err(|error| Code::Invalid.because(error))?,
             queue: Queue::new(settings.serve.max_running),
+            pool: Pool::default(),
+            snapshots: TaskTracker::new(),
             stopping: CancellationToken::new(),
             uploads: Uploads::default(),
             reading_vms: Semaphore::new(READING_VMS),
@@ -102,20 +120,16 @@ impl Core {
             guest,
         });
         if mode == Mode::Serve {
-            core.machine().await?;
+            let shape = new_vm(&core.settings.defaults, core.machine().await?.image());
+            core.spawn(Pool::keep(Arc::clone(&core), shape));
         }
         Ok(core)
     }
 
     /// Opened on first use, so that reading the journal needs no set-up.
     pub(crate) async fn machine(&self) -> Result<Arc<Machine>, Error> {
-        let (cache, guest) = (self.settings.cache.clone(), self.guest);
-        let open = move || {
-            Machine::open(&cache, guest)
-                .map(Arc::new)
-                .map_err(|error| Code::NotSetUp.because(error))
-        };
-        self.machine.get_or_try_init(|| blocking(open)).await.cloned()
+        let open = async || open_machine(&self.settings, self.guest).await.map(Arc::new);
+        self.machine.get_or_try_init(open).await.cloned()
     }
 
     /// Closes the turns whose drivers died and, as a server, takes up the work that was left to one.

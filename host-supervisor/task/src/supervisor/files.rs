@@ -141,8 +141,9 @@ impl Core {
             return Ok(());
         }
         let size = Size(disk.metadata().at(disk)?.len());
-        let mut guest =
-            Guest::boot(self, task, disk, &spec.image, Shape::of(&spec.options)).await?;
+        let run_dir = self.home.new_run_folder(task)?;
+        let config = Shape::of(&spec.options).config(&spec.image, run_dir, disk.to_owned());
+        let mut guest = Guest::boot(self, Some(task), config).await?;
         let exported = timeout(EXPORT_PATIENCE, self.export(&mut guest, task, snapshot, size));
         let exported = self.stopping.run_until_cancelled(exported).await;
         guest.vm.kill().await;

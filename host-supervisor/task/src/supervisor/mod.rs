@@ -5,6 +5,7 @@ mod files;
 mod fork;
 mod replay;
 mod retention;
+mod snapshots;
 mod submit;
 mod uploads;
 
@@ -14,7 +15,7 @@ use skep_journal::{Page, Subscription, TaskRow};
 use skep_shared::{id::TaskId, text::shorten};
 
 pub(crate) use self::core::Core;
-pub use self::files::Files;
+pub use self::{files::Files, snapshots::make_snapshot};
 use crate::{
     Approve, Audit, Caller, Code, Error, List, Settings, State, TaskInfo,
     audit::Evidence,

@@ -28,6 +28,8 @@ pub struct Plan {
     /// The supplementary groups of `user`.
     pub groups: Vec<libc::gid_t>,
     pub ruleset: Option<OwnedFd>,
+    /// A limit on descriptors, below the most that the host allows.
+    pub max_files: Option<u64>,
     pub filter: BpfProgram,
 }
 
@@ -53,9 +55,9 @@ fn enter(plan: &Plan) -> io::Result<()> {
     }
     keep_only(&plan.passed)?;
 
-    // A core file would hold the guest's memory. Each of the guest's connections is a descriptor.
-    process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
-    let most = process::getrlimit(Resource::Nofile).maximum;
+    forbid_core_files()?;
+    // Each of the guest's connections is a descriptor.
+    let most = process::getrlimit(Resource::Nofile).maximum.into_iter().chain(plan.max_files).min();
     process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).ok();
 
     if let Some(id) = plan.user {
@@ -79,6 +81,11 @@ fn enter(plan: &Plan) -> io::Result<()> {
     install(&plan.filter)
 }
 
+/// A core file would hold the guest's memory.
+pub fn forbid_core_files() -> io::Result<()> {
+    Ok(process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?)
+}
+
 /// Closes on `exec` all that the supervisor itself inherited, and keeps `passed` open.
 fn keep_only(passed: &[OwnedFd]) -> io::Result<()> {
     // SAFETY: the call only sets a flag on descriptors. Linux before 5.11 refuses it, and then
@@ -96,7 +103,7 @@ fn become_user(id: u32, groups: &[libc::gid_t]) -> io::Result<()> {
     }
 }
 
-fn install(filter: &BpfProgram) -> io::Result<()> {
+pub fn install(filter: &BpfProgram) -> io::Result<()> {
     seccompiler::apply_filter(filter).map_err(|_| io::Error::last_os_error())
 }
 

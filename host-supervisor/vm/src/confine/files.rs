@@ -42,6 +42,11 @@ impl Files {
         }
     }
 
+    pub fn allow_writing(&mut self, path: &Path) -> io::Result<()> {
+        let access = AccessFs::ReadFile | AccessFs::WriteFile;
+        self.allow(PathFd::new(path).map_err(io::Error::other)?, access)
+    }
+
     pub fn allow_device(&mut self, path: &Path) -> io::Result<()> {
         let access = AccessFs::ReadFile | AccessFs::WriteFile | AccessFs::IoctlDev;
         self.allow(PathFd::new(path).map_err(io::Error::other)?, access)

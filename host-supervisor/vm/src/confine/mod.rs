@@ -4,6 +4,7 @@
 
 mod enter;
 mod files;
+pub mod jailer;
 mod syscalls;
 mod user;
 
@@ -21,6 +22,9 @@ use std::{
 use self::{enter::Plan, files::Files};
 pub use self::{enter::pretend_to_chown, files::has_landlock, user::hand_over};
 
+/// Enough for the 1,023 connections that it carries. It sizes a table by this limit as it starts.
+const MAX_FIRECRACKER_FILES: u64 = 2048;
+
 /// Which process is confined.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -28,6 +32,10 @@ pub enum Role {
     Vmm,
     /// It can make Unix sockets.
     VsockDevice,
+    /// A VMM that is its own vsock device.
+    Firecracker,
+    /// It builds a root for Firecracker, drops its privileges, and becomes Firecracker.
+    Jailer,
 }
 
 /// A command that will run confined, with an empty environment.
@@ -72,6 +80,11 @@ impl Jail {
         self.files.allow_reading(path);
     }
 
+    /// Lets the process read and write a file.
+    pub fn allow_writing(&mut self, path: &Path) -> io::Result<()> {
+        self.files.allow_writing(path)
+    }
+
     /// Lets the process use a device, as a member of the device's group.
     pub fn allow_device(&mut self, path: &Path) -> io::Result<()> {
         self.groups.push(path.metadata()?.gid());
@@ -94,6 +107,7 @@ impl Jail {
             user: user::to_become(),
             groups: self.groups,
             ruleset: self.files.into_ruleset(),
+            max_files: (self.role == Role::Firecracker).then_some(MAX_FIRECRACKER_FILES),
             filter: syscalls::allowed(self.role)?,
         };
         let stays_root = plan.user.is_none() && rustix::process::geteuid().is_root();

@@ -52,6 +52,23 @@ const SERVING: [i64; 6] = {
     [SYS_accept4, SYS_bind, SYS_connect, SYS_listen, SYS_unlink, SYS_unlinkat]
 };
 
+/// What Firecracker needs besides those, with the older calls of the C library of its releases.
+const FIRECRACKER: [i64; 7] = {
+    use libc::*;
+    [SYS_accept, SYS_lstat, SYS_mincore, SYS_msync, SYS_open, SYS_pipe, SYS_tkill]
+};
+
+/// What the jailer needs besides those. Without capabilities, they reach nothing outside its root.
+#[rustfmt::skip]
+const JAILING: &[i64] = {
+    use libc::*;
+    &[
+        SYS_chdir, SYS_chmod, SYS_chown, SYS_close_range, SYS_copy_file_range, SYS_fchmodat,
+        SYS_fchown, SYS_mkdir, SYS_mknod, SYS_mknodat, SYS_mount, SYS_pivot_root, SYS_rmdir,
+        SYS_sendfile, SYS_setgid, SYS_setgroups, SYS_setrlimit, SYS_setuid, SYS_umount2,
+    ]
+};
+
 /// Refuses all that `role` does not need. The refusal is `ENOSYS`, on which libraries fall back to
 /// older calls, so a newer QEMU or C library still works.
 pub fn allowed(role: Role) -> io::Result<BpfProgram> {
@@ -70,9 +87,17 @@ fn rules(role: Role) -> Result<Rules, BackendError> {
     let thread = libc::CLONE_THREAD as u64;
     rules.insert(libc::SYS_clone, if_first_argument(SeccompCmpOp::MaskedEq(thread), thread)?);
     rules.insert(libc::SYS_prlimit64, if_first_argument(SeccompCmpOp::Eq, 0)?);
-    if role == Role::VsockDevice {
+    if role != Role::Vmm {
         rules.extend(always(&SERVING));
         rules.insert(libc::SYS_socket, if_first_argument(SeccompCmpOp::Eq, libc::AF_UNIX as u64)?);
+    }
+    if matches!(role, Role::Firecracker | Role::Jailer) {
+        rules.extend(always(&FIRECRACKER));
+    }
+    if role == Role::Jailer {
+        rules.extend(always(JAILING));
+        let mounts = libc::CLONE_NEWNS as u64;
+        rules.insert(libc::SYS_unshare, if_first_argument(SeccompCmpOp::Eq, mounts)?);
     }
     Ok(rules)
 }

@@ -84,7 +84,7 @@ pub fn setup(cache: &Path, mut progress: impl FnMut(Progress<'_>)) -> Result<(),
     Ok(())
 }
 
-fn lock(cache: &Cache, progress: &mut impl FnMut(Progress<'_>)) -> Result<File, Error> {
+pub(crate) fn lock(cache: &Cache, progress: &mut impl FnMut(Progress<'_>)) -> Result<File, Error> {
     fs::create_dir_all(cache.images()).cannot("create", cache.images())?;
     let path = cache.root().join("setup.lock");
     let file = File::create(&path).cannot("create", &path)?;
@@ -95,16 +95,21 @@ fn lock(cache: &Cache, progress: &mut impl FnMut(Progress<'_>)) -> Result<File, 
     Ok(file)
 }
 
+/// A new folder for whoever holds the lock. The script of a killed set-up may still be writing in
+/// an old one.
+pub(crate) fn scratch(cache: &Cache) -> Result<tempfile::TempDir, Error> {
+    let parent = cache.root().join("scratch");
+    fs::remove_dir_all(&parent).ok();
+    fs::create_dir_all(&parent).cannot("create", &parent)?;
+    tempfile::tempdir_in(&parent).cannot("write in", &parent)
+}
+
 fn build(
     cache: &Cache,
     recipe: &Recipe,
     progress: &mut impl FnMut(Progress<'_>),
 ) -> Result<(), SetupError> {
-    // The script of a killed set-up may still be writing in its folder, so each build has its own.
-    let parent = cache.root().join("scratch");
-    fs::remove_dir_all(&parent).ok();
-    fs::create_dir_all(&parent).cannot("create", &parent)?;
-    let scratch = tempfile::tempdir_in(&parent).cannot("write in", &parent)?;
+    let scratch = scratch(cache)?;
     let scratch = scratch.path();
     let out = scratch.join("out");
     fs::create_dir(&out).cannot("create", &out)?;
@@ -147,7 +152,7 @@ fn run(mut script: Command, progress: &mut impl FnMut(Progress<'_>)) -> io::Resu
 }
 
 /// Makes a tree durable, and readable by the unprivileged user that runs VMs whatever the umask.
-fn settle(path: &Path) -> io::Result<()> {
+pub(crate) fn settle(path: &Path) -> io::Result<()> {
     let metadata = path.metadata()?;
     if metadata.is_dir() {
         for entry in fs::read_dir(path)? {

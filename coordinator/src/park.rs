@@ -1,0 +1,65 @@
+//! Where a guest waits to be saved, and where each of its clones wakes. See
+//! [`skep_shared::template`].
+
+use std::{
+    fs::{self, File},
+    io,
+    os::unix::fs::FileExt,
+    path::Path,
+    thread,
+    time::Duration,
+};
+
+use rustix::mount::MountFlags;
+use skep_shared::template::{MARK, PARK, PARK_UNPLUGGED, PARKED};
+
+use crate::{
+    disk::DEVICE,
+    error::{Context, Result},
+    sys::{self, mount::mount},
+};
+
+const VSOCK_DRIVER: &str = "/sys/bus/virtio/drivers/vmw_vsock_virtio_transport";
+const POLL: Duration = Duration::from_millis(1);
+
+/// Returns at once on a task's disk. In a template it returns only in the clones.
+///
+/// Nothing random may be kept from before this call: not even the keys of a `HashMap`.
+pub fn if_template() -> Result<()> {
+    let unplugs = match &mark().context("read the task disk")? {
+        PARK => false,
+        PARK_UNPLUGGED => true,
+        _ => return Ok(()),
+    };
+    mount("sysfs", "/sys", MountFlags::empty(), c"")?;
+    let vsock = unplugs.then(unplug).transpose().context("let go of the vsock device")?;
+    wait().context("wait to be restored")?;
+    // From the processor, for what init itself draws. The host's entropy follows in `Begin`.
+    sys::random::stir().context("seed the random number generator")?;
+    let plug = |device| fs::write(Path::new(VSOCK_DRIVER).join("bind"), device);
+    vsock.map_or(Ok(()), plug).context("take up the vsock device")
+}
+
+/// The kernel forgets what it has read of a disk when the disk is closed, so this is never stale.
+fn mark() -> io::Result<[u8; MARK]> {
+    let (disk, mut mark) = (File::open(DEVICE)?, [0; MARK]);
+    rustix::fs::fadvise(&disk, 0, None, rustix::fs::Advice::Random)?;
+    disk.read_exact_at(&mut mark, 0).map(|()| mark)
+}
+
+/// Returns the device's name.
+fn unplug() -> io::Result<String> {
+    let names = fs::read_dir(VSOCK_DRIVER)?.flatten().flat_map(|it| it.file_name().into_string());
+    let device = names.into_iter().find(|name| name.starts_with("virtio"));
+    let device = device.ok_or(io::ErrorKind::NotFound)?;
+    fs::write(Path::new(VSOCK_DRIVER).join("unbind"), &device).map(|()| device)
+}
+
+fn wait() -> io::Result<()> {
+    // Closing it writes the mark out.
+    File::options().write(true).open(DEVICE)?.write_all_at(PARKED, 0)?;
+    while mark()? == *PARKED {
+        thread::sleep(POLL);
+    }
+    Ok(())
+}

@@ -1,0 +1,101 @@
+//! Takes a guest that has no task through the start of one, with no model and no journal.
+//!
+//! An emulator translates code when it first runs, and no snapshot holds those translations. The
+//! rehearsal's cell dies with its turn, and its files are deleted.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use skep_shared::{
+    control::{Answer, Command, Turn},
+    event::Roster,
+    frame::{self, Caps},
+    link::{FromAgent, Hello, ModelFailure, Response, ToAgent, Verdict},
+    spec::{AgentLimits, Api, DEFAULT_WORKER_TYPE, ModelSpec, Role, TeamSpec},
+};
+use skep_vm::Vm;
+
+use super::{Fault, Guest, framed};
+
+const WORD: &str = "rehearsal";
+
+impl Guest {
+    pub(crate) async fn rehearse(&mut self) -> Result<(), Fault> {
+        self.import_texts(&BTreeMap::from([(WORD.to_owned(), WORD.to_owned())])).await?;
+        for api in [Api::Anthropic, Api::Responses, Api::Chat] {
+            let played = async {
+                self.writer.send(&Command::Turn(Box::new(turn(api)))).await?;
+                tokio::try_join!(self.reader.receive::<Answer>(), refuse_the_agent(&self.vm))
+            };
+            if let Err(error) = played.await {
+                return Err(self.fault(error).await);
+            }
+        }
+        self.order(&Command::Prune(BTreeSet::new())).await?;
+        self.import_texts(&BTreeMap::new()).await
+    }
+
+    async fn import_texts(&mut self, files: &BTreeMap<String, String>) -> Result<(), Fault> {
+        let mut archive = Vec::new();
+        skep_tree::pack_texts(files, &mut archive).map_err(crate::Error::from)?;
+        self.import_from(&archive[..]).await
+    }
+}
+
+/// Serves the coordinator's link, and refuses its first request to a model.
+async fn refuse_the_agent(vm: &Vm) -> Result<(), frame::Error> {
+    let (mut reader, mut writer) = framed(vm.accept().await?);
+    reader.receive::<Hello>().await?;
+    reader.set_caps(Caps::GUEST);
+    writer.send(&Verdict::Ok(())).await?;
+    loop {
+        match reader.receive_with_payload().await?.0 {
+            FromAgent::Model(request) => {
+                let refusal = Response::Failed(ModelFailure::Refused(WORD.to_owned()));
+                writer.send(&ToAgent::Model(request.id, refusal)).await?;
+            }
+            FromAgent::Finished(_) => return writer.send(&ToAgent::Farewell).await,
+            _ => {}
+        }
+    }
+}
+
+fn turn(api: Api) -> Turn {
+    let model = ModelSpec {
+        name: WORD.to_owned(),
+        id: WORD.to_owned(),
+        api,
+        context_window: 100_000,
+        max_output_tokens: None,
+        temperature: None,
+        vision: false,
+        extra: serde_json::Map::new(),
+    };
+    let role = Role {
+        description: WORD.to_owned(),
+        instructions: None,
+        model,
+        tools: None,
+        read_only: false,
+        allow: None,
+        limits: AgentLimits::default(),
+    };
+    let team = TeamSpec {
+        worker_types: BTreeMap::from([(DEFAULT_WORKER_TYPE.to_owned(), role.clone())]),
+        coordinator: role,
+        max_concurrent_workers: 1,
+        max_workers: 1,
+        max_processes: 64,
+        output_schema: None,
+    };
+    Turn {
+        team,
+        prompt: Some(WORD.to_owned()),
+        resumed: false,
+        roster: Roster::default(),
+        memories: BTreeMap::new(),
+        env: BTreeMap::new(),
+        authority: None,
+        read_only: Vec::new(),
+        writable: Vec::new(),
+    }
+}
