@@ -23,7 +23,7 @@ pub use failure::{Failure, FailureKind};
 pub use schema::{AnswerSchema, InvalidSchema};
 use serde_json::Value;
 use skep_shared::{conversation::Message, spec::Api};
-pub use transcript::{Request, Transcript};
+pub use transcript::{Prefix, Request, Transcript, list_name};
 
 /// The conversation in a request's body, system prompt first.
 ///
@@ -35,4 +35,9 @@ pub fn messages(api: Api, request: &Value) -> Vec<Message> {
         Api::Responses => responses::request::read(request),
         Api::Anthropic => anthropic::request::read(request),
     }
+}
+
+/// Whether two neighbouring items of a request's list are parts of one message.
+pub fn same_message(api: Api, first: &Value, second: &Value) -> bool {
+    api == Api::Responses && [first, second].into_iter().all(responses::request::is_output)
 }

@@ -6,6 +6,7 @@ use serde::{Serialize, Serializer, de::IgnoredAny, ser::SerializeMap};
 use serde_json::{Map, Value, json, value::RawValue};
 use skep_shared::{
     conversation::{Entry, Image, Reply, ToolCall, ToolDefinition, ToolResult},
+    limits::HELD_REQUEST,
     spec::{Api, ModelSpec},
 };
 
@@ -27,6 +28,15 @@ pub struct Transcript {
     system: Option<Box<RawValue>>,
     fixed_tokens: u64,
     entries: Vec<Encoded>,
+    /// How often entries were taken away.
+    revision: u64,
+}
+
+/// The start of a request's list that later requests of its transcript repeat.
+#[derive(Clone, Copy, Debug)]
+pub struct Prefix {
+    revision: u64,
+    items: usize,
 }
 
 #[derive(Debug)]
@@ -62,6 +72,7 @@ impl Transcript {
             fields: fields.iter().map(|(name, value)| (name.clone(), raw(value))).collect(),
             system: system.as_ref().map(raw),
             entries: Vec::new(),
+            revision: 0,
         }
     }
 
@@ -85,6 +96,7 @@ impl Transcript {
     /// Keeps only the first `entries`.
     pub fn truncate(&mut self, entries: usize) {
         self.entries.truncate(entries);
+        self.revision += 1;
     }
 
     /// An estimate of the whole request's tokens.
@@ -114,6 +126,32 @@ impl Transcript {
 pub struct Request<'a> {
     transcript: &'a Transcript,
     messages: Vec<Cow<'a, RawValue>>,
+}
+
+impl Request<'_> {
+    /// Leaves out the items that the request with the prefix `earlier` has too. Returns how many
+    /// they are, and this request's own prefix.
+    pub fn continue_from(&mut self, earlier: Option<Prefix>) -> (usize, Prefix) {
+        let own = self.prefix();
+        let earlier = earlier.filter(|earlier| earlier.revision == own.revision);
+        let kept = earlier.map_or(0, |earlier| earlier.items.min(own.items));
+        self.messages.drain(..kept);
+        (kept, own)
+    }
+
+    fn prefix(&self) -> Prefix {
+        let (mut items, mut bytes) = (self.messages.len(), 0);
+        for (index, message) in self.messages.iter().enumerate() {
+            bytes += message.get().len();
+            // A mark for the provider's cache moves on with each request.
+            if matches!(message, Cow::Owned(_)) {
+                items = items.min(index);
+            }
+        }
+        // The host writes each item afresh, so its sum need not be the same.
+        let items = if bytes <= HELD_REQUEST / 2 { items } else { 0 };
+        Prefix { revision: self.transcript.revision, items }
+    }
 }
 
 impl Serialize for Request<'_> {
@@ -180,6 +218,7 @@ pub(crate) fn raw(value: &Value) -> Box<RawValue> {
     serde_json::value::to_raw_value(value).unwrap_or_default()
 }
 
-fn list_name(api: Api) -> &'static str {
+/// The field of a request that lists its conversation.
+pub fn list_name(api: Api) -> &'static str {
     if api == Api::Responses { "input" } else { "messages" }
 }

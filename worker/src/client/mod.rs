@@ -17,7 +17,7 @@ use skep_shared::{
     link::ModelRequest,
     spec::{Api, ModelSpec},
 };
-use skep_wire::Transcript;
+use skep_wire::{Prefix, Transcript};
 
 use self::{exchange::Exchange, retry::Setback};
 use crate::{
@@ -32,6 +32,8 @@ pub struct Client {
     name: String,
     api: Api,
     requests: Cell<u32>,
+    /// What the host holds, if the last request was a step's and got its reply.
+    held: Cell<Option<Prefix>>,
     proven: Arc<AtomicBool>,
 }
 
@@ -47,6 +49,7 @@ impl Client {
             name: model.name.clone(),
             api: model.api,
             requests: Cell::new(0),
+            held: Cell::new(None),
             proven: Arc::new(proven.into()),
         })
     }
@@ -58,6 +61,9 @@ impl Client {
         purpose: Purpose,
     ) -> Result<Completion, Setback> {
         self.requests.update(|id| id + 1);
+        // A summary is asked for with a transcript of its own.
+        let (mut request, is_step) = (transcript.request(), purpose == Purpose::Step);
+        let (kept, prefix) = request.continue_from(self.held.take().filter(|_| is_step));
         let exchange = Exchange {
             host: self.host.clone(),
             api: self.api,
@@ -66,19 +72,21 @@ impl Client {
                 model: self.name.clone(),
                 step,
                 purpose,
+                kept,
             },
             input_tokens: transcript.tokens(),
             proven: Arc::clone(&self.proven),
         };
         let openai = |exchange: Exchange| self.openai.clone().with_http_service(exchange);
-        let request = transcript.request();
-        match self.api {
-            Api::Chat => Ok(openai(exchange).chat().create_byot(request).await?),
-            Api::Responses => Ok(openai(exchange).responses().create_byot(request).await?),
+        let completion = match self.api {
+            Api::Chat => openai(exchange).chat().create_byot(request).await?,
+            Api::Responses => openai(exchange).responses().create_byot(request).await?,
             Api::Anthropic => {
-                exchange.run(serde_json::to_vec(&request).map_err(Setback::failed)?.into()).await
+                exchange.run(serde_json::to_vec(&request).map_err(Setback::failed)?.into()).await?
             }
-        }
+        };
+        self.held.set(is_step.then_some(prefix));
+        Ok(completion)
     }
 }
 

@@ -2,7 +2,6 @@
 
 use bytes::Bytes;
 use skep_shared::{
-    conversation::Message,
     event::{Kind, ModelFinished, ModelStarted, Source},
     id::AgentId,
     link::{ModelFailure, ModelRequest, Response},
@@ -31,7 +30,6 @@ const LEAST_OUTPUT: u64 = 16;
 /// A request that passed its checks, and what will answer it.
 struct Prepared<'a> {
     route: &'a Route,
-    messages: Vec<Message>,
     input: u64,
     answer: Answer<'a>,
 }
@@ -57,16 +55,17 @@ impl<'a> Call<'a> {
         saved: impl Future<Output = ()>,
     ) -> Result<(), Stop> {
         let route = self.proxy.routes.iter().find(|it| it.spec.name == self.request.model);
-        let prepared = self.prepare(route, body);
-        let Prepared { route, messages, input, answer } = match prepared {
+        let prepared = self.prepare(route, body, transcript);
+        let Prepared { route, input, answer } = match prepared {
             Ok(prepared) => prepared,
             Err(why) => {
-                self.start(route.map_or("none", Route::provider), Vec::new(), transcript).await?;
+                *transcript = Transcript::default();
+                self.start(route.map_or("none", Route::provider), transcript).await?;
                 return self.finish(Usage::default(), Err(Stop::refused(why)), transcript).await;
             }
         };
         let reservation = self.reserve(answer.demand(route, input)).await?;
-        self.start(route.provider(), messages, transcript).await?;
+        self.start(route.provider(), transcript).await?;
 
         let Shared { recorder, outbound, .. } = self.proxy;
         let (agent, api) = (self.agent, route.spec.api);
@@ -75,7 +74,7 @@ impl<'a> Call<'a> {
             Answer::Canned(canned) => self.unless_cancelled(exchange.play(&canned)).await,
             Answer::Remote(endpoint, mut checked) => {
                 reservation.clamp.into_iter().for_each(|cap| checked.set_output_cap(cap));
-                let body = checked.into_bytes();
+                let body = checked.into_bytes(&Vec::from_iter(transcript.items()));
                 self.unless_cancelled(exchange.fetch(endpoint, outbound, body)).await
             }
         };
@@ -91,19 +90,19 @@ impl<'a> Call<'a> {
         finished
     }
 
-    fn prepare(&self, route: Option<&'a Route>, body: Bytes) -> Result<Prepared<'a>, String> {
+    fn prepare(&self, route: Option<&'a Route>, body: Bytes, transcript: &mut Transcript) -> Result<Prepared<'a>, String> {
         let refused = |why| format!("the model proxy refused the request: {why}");
         let route = route.ok_or_else(|| refused("that is not a model of this task".to_owned()))?;
-        let checked = guard::check(route, &body).map_err(refused)?;
-        let messages = skep_wire::messages(route.spec.api, checked.body());
-        let input = tokens::of_request(checked.body());
+        let mut checked = guard::check(route, &body).map_err(refused)?;
+        transcript.extend(route, self.request.kept, &mut checked).map_err(refused)?;
+        let input = tokens::of_request(checked.body()) + transcript.tokens();
         let (agent, request) = (self.agent, self.request);
         let answer = match &route.target {
             Target::Endpoint(endpoint) => Answer::Remote(endpoint, checked),
-            Target::Script(script) => Answer::Canned(script.answer(agent, request, &messages)?),
+            Target::Script(script) => Answer::Canned(script.answer(agent, request, &transcript.messages(0))?),
             Target::Replay(recording) => Answer::Canned(recording.answer(agent, request)?),
         };
-        Ok(Prepared { route, messages, input, answer })
+        Ok(Prepared { route, input, answer })
     }
 
     async fn reserve(&self, demand: Demand) -> Result<Reservation<'a>, Stop> {
@@ -120,17 +119,16 @@ impl<'a> Call<'a> {
     async fn start(
         &self,
         provider: &str,
-        mut messages: Vec<Message>,
         transcript: &mut Transcript,
     ) -> Result<(), Stop> {
-        let repeated = transcript.replace(&messages);
+        let (repeated, messages) = transcript.record();
         let started = Kind::ModelStarted(ModelStarted {
             model: self.model(),
             provider: provider.to_owned(),
             step: self.request.step,
             purpose: self.request.purpose,
             repeated,
-            messages: messages.split_off(repeated),
+            messages,
         });
         // The request need not wait for the disk: `model.finished` does, and fails if this did.
         self.proxy.recorder.queue(Some(self.agent), Source::Host, started).await.map_err(unrecorded)
@@ -146,7 +144,7 @@ impl<'a> Call<'a> {
             Ok(Decoded { reply, info, .. }) => (Some(reply), info, Ok(())),
             Err(stop) => (None, Default::default(), Err(stop)),
         };
-        reply.iter().for_each(|reply| transcript.push(&reply.into()));
+        reply.iter().for_each(|reply| transcript.record_reply(&reply.into()));
         let finished = Kind::ModelFinished(ModelFinished {
             model: self.model(),
             step: self.request.step,

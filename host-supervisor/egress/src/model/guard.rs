@@ -4,7 +4,8 @@
 //! here and another at the provider.
 
 use bytes::Bytes;
-use serde_json::{Map, Value, json};
+use serde::{Serializer, ser::SerializeMap};
+use serde_json::{Map, Value, json, value::RawValue};
 use skep_shared::{spec::Api, text::shorten};
 
 use super::Route;
@@ -68,6 +69,7 @@ const KINDS: [&str; 16] = [
 #[derive(Debug)]
 pub struct Checked {
     body: Value,
+    list_field: &'static str,
     cap_field: &'static str,
 }
 
@@ -76,7 +78,7 @@ pub fn check(route: &Route, body: &[u8]) -> Result<Checked, String> {
     let mut fields: Map<String, Value> =
         serde_json::from_slice(body).map_err(|_| "its body is not a JSON object")?;
     let spec = &route.spec;
-    let conversation = if spec.api == Api::Responses { "input" } else { "messages" };
+    let conversation = skep_wire::list_name(spec.api);
     // The operator's fields are the operator's to choose, whatever the guest made of them.
     fields.retain(|name, _| name == conversation || !spec.extra.contains_key(name));
     for (name, value) in &fields {
@@ -115,7 +117,7 @@ pub fn check(route: &Route, body: &[u8]) -> Result<Checked, String> {
     };
     let caps = OUTPUT_CAPS.iter().filter_map(|name| fields.shift_remove(*name)?.as_u64());
     let cap = caps.filter(|&cap| cap > 0).chain(spec.max_output_tokens).min();
-    let mut checked = Checked { body: fields.into(), cap_field };
+    let mut checked = Checked { body: fields.into(), list_field: conversation, cap_field };
     cap.into_iter().for_each(|cap| checked.set_output_cap(cap));
     Ok(checked)
 }
@@ -125,8 +127,25 @@ impl Checked {
         &self.body
     }
 
-    pub fn into_bytes(self) -> Bytes {
-        serde_json::to_vec(&self.body).unwrap_or_default().into()
+    /// Empties the list that holds the conversation.
+    pub fn take_items(&mut self) -> Vec<Value> {
+        let list = self.body.get_mut(self.list_field).and_then(Value::as_array_mut);
+        list.map(std::mem::take).unwrap_or_default()
+    }
+
+    /// The request, with `items` as that list.
+    pub fn into_bytes(self, items: &[&RawValue]) -> Bytes {
+        let mut serializer = serde_json::Serializer::new(Vec::new());
+        let written = serializer.serialize_map(None).and_then(|mut body| {
+            for (name, value) in self.body.as_object().into_iter().flatten() {
+                match name == self.list_field && value.is_array() {
+                    true => body.serialize_entry(name, items)?,
+                    false => body.serialize_entry(name, value)?,
+                }
+            }
+            body.end()
+        });
+        written.map(|()| serializer.into_inner()).unwrap_or_default().into()
     }
 
     pub fn output_cap(&self) -> Option<u64> {

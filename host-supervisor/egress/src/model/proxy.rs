@@ -111,7 +111,9 @@ impl Session {
             responses: &responses,
             cancel: &cancel,
         };
-        let last = match call.run(&mut transcript, body, saved).await {
+        let ended = call.run(&mut transcript, body, saved).await;
+        transcript.trim();
+        let last = match ended {
             Ok(()) | Err(Stop::Relayed(_)) => Response::End,
             Err(Stop::Failed(failure)) => Response::Failed(failure),
             Err(Stop::Cancelled) => return,

@@ -1,25 +1,111 @@
-//! Finds what a request repeats, so that the journal holds each message once.
+//! An agent's last request, so that the next costs only what it adds: the guest leaves out the
+//! items that are held here, they are not checked again, and the journal has each message once.
 
 use std::hash::{BuildHasher, RandomState};
 
-use skep_shared::conversation::Message;
+use serde_json::{Map, Value, value::RawValue};
+use skep_shared::{conversation::Message, limits::HELD_REQUEST, spec::Api};
+use skep_wire::tokens;
 
-/// An agent's last request and its reply, as hashes under a key that the guest does not know.
+use super::{Route, guard::Checked};
+
+/// Messages are compared as hashes, under a key that the guest does not know.
 #[derive(Default)]
 pub struct Transcript {
-    hashes: Vec<u64>,
     keys: RandomState,
+    /// The last request that the journal has, and its reply.
+    recorded: Vec<u64>,
+    /// The name and the API of the model by whose rules `spans` were checked.
+    model: Option<(String, Api)>,
+    /// The messages that the request has outside its list, such as a system prompt.
+    head: Vec<Message>,
+    spans: Vec<Span>,
+}
+
+/// Neighbouring items of the list that can be read by themselves. Most are one item.
+struct Span {
+    items: Vec<Box<RawValue>>,
+    tokens: u64,
+    hashes: Vec<u64>,
 }
 
 impl Transcript {
-    /// Takes `messages` in, and returns how many at their start were here already.
-    pub fn replace(&mut self, messages: &[Message]) -> usize {
-        let before = std::mem::take(&mut self.hashes);
-        messages.iter().for_each(|message| self.push(message));
-        before.iter().zip(&self.hashes).take_while(|(old, new)| old == new).count()
+    /// Takes the list out of `request`, and puts it after the first `kept` items of the last.
+    pub fn extend(&mut self, route: &Route, kept: usize, request: &mut Checked) -> Result<(), String> {
+        let (api, model) = (route.spec.api, Some((route.spec.name.clone(), route.spec.api)));
+        let (mut spans, mut held) = (0, 0);
+        while let Some(span) = self.spans.get(spans).filter(|_| held < kept) {
+            (spans, held) = (spans + 1, held + span.items.len());
+        }
+        if held != kept || (kept > 0 && model != self.model) {
+            return Err("it continues a request that the host does not hold".to_owned());
+        }
+        self.spans.truncate(spans);
+        for items in request.take_items().chunk_by_mut(|a, b| skep_wire::same_message(api, a, b)) {
+            self.spans.push(Span {
+                items: items.iter().flat_map(serde_json::value::to_raw_value).collect(),
+                tokens: items.iter().map(tokens::of_request).sum(),
+                hashes: self.hash(&read(api, items.iter_mut().map(Value::take))).collect(),
+            });
+        }
+        (self.model, self.head) = (model, skep_wire::messages(api, request.body()));
+        Ok(())
     }
 
-    pub fn push(&mut self, message: &Message) {
-        self.hashes.push(self.keys.hash_one(message));
+    /// The request's whole list.
+    pub fn items(&self) -> impl Iterator<Item = &RawValue> {
+        self.spans.iter().flat_map(|span| &span.items).map(|item| &**item)
     }
+
+    /// An estimate of that list's tokens.
+    pub fn tokens(&self) -> u64 {
+        self.spans.iter().map(|span| span.tokens).sum()
+    }
+
+    /// The request's messages, without the first `skipped`.
+    pub fn messages(&self, mut skipped: usize) -> Vec<Message> {
+        let Some((_, api)) = self.model else { return Vec::new() };
+        let mut messages = Vec::from_iter(self.head.iter().skip(skipped).cloned());
+        skipped = skipped.saturating_sub(self.head.len());
+        for span in &self.spans {
+            if skipped < span.hashes.len() {
+                let items = span.items.iter().flat_map(|item| serde_json::from_str(item.get()));
+                messages.extend(read(api, items).into_iter().skip(skipped));
+            }
+            skipped = skipped.saturating_sub(span.hashes.len());
+        }
+        messages
+    }
+
+    /// Notes that the journal gets the request. Returns how many messages at its start the
+    /// journal has already, and the others.
+    pub fn record(&mut self) -> (usize, Vec<Message>) {
+        let listed = self.spans.iter().flat_map(|span| &span.hashes).copied();
+        let hashes: Vec<_> = self.hash(&self.head).chain(listed).collect();
+        let repeated = self.recorded.iter().zip(&hashes).take_while(|(old, new)| old == new).count();
+        self.recorded = hashes;
+        (repeated, self.messages(repeated))
+    }
+
+    /// Notes that the journal gets the reply.
+    pub fn record_reply(&mut self, reply: &Message) {
+        self.recorded.push(self.keys.hash_one(reply));
+    }
+
+    /// Lets go of the request, unless it is small enough to hold until the next.
+    pub fn trim(&mut self) {
+        self.head = Vec::new();
+        if self.items().map(|item| item.get().len()).sum::<usize>() > HELD_REQUEST {
+            self.spans = Vec::new();
+        }
+    }
+
+    fn hash(&self, messages: &[Message]) -> impl Iterator<Item = u64> {
+        messages.iter().map(|message| self.keys.hash_one(message))
+    }
+}
+
+fn read(api: Api, items: impl Iterator<Item = Value>) -> Vec<Message> {
+    let request = Map::from_iter([(skep_wire::list_name(api).to_owned(), items.collect())]);
+    skep_wire::messages(api, &request.into())
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use skep_egress::{Budget, Session};
 use skep_shared::{
     id::AgentId::{Coordinator, Worker},
-    link::{ModelFailure, Response},
+    link::{ModelFailure, ModelRequest, Response},
     outcome::Limit,
 };
 use tokio::{net::TcpSocket, sync::oneshot};
@@ -53,6 +53,29 @@ async fn a_large_request_arrives_whole_and_a_message_is_recorded_once() {
         second["messages"],
         json!([{"role": "user", "parts": [{"type": "text", "content": "more"}]}])
     );
+}
+
+#[tokio::test]
+async fn a_request_continues_only_what_the_host_has_checked_and_holds() {
+    let (task, origin, session) = against(says("hi", 1, 1), "").await;
+    let said = |text: &str| json!({"role": "user", "content": text});
+    let add = async |kept, item| {
+        ask(&session, ModelRequest { kept, ..request("m", 1) }, json!({"messages": [item]})).await
+    };
+    for (kept, text) in [(0, "a"), (1, "b"), (1, "c")] {
+        assert!(add(kept, said(text)).await.ended());
+    }
+    let sent: Value = serde_json::from_slice(&origin.seen()[2].body).unwrap();
+    assert_eq!(sent["messages"], json!([said("a"), said("c")]));
+    let third = &task.events("model.started").await[2];
+    assert_eq!(third["repeated"], 1);
+    assert_eq!(third["messages"][0]["parts"][0]["content"], "c");
+
+    assert_says(add(3, said("d")).await.refusal(), &["does not hold"]);
+    assert_says(add(0, json!({"type": "item_reference"})).await.refusal(), &["item_reference"]);
+    assert_says(add(1, said("d")).await.refusal(), &["does not hold"]);
+    assert!(add(0, said(&"x".repeat(skep_shared::limits::HELD_REQUEST))).await.ended());
+    assert_says(add(1, said("d")).await.refusal(), &["does not hold"]);
 }
 
 #[tokio::test]

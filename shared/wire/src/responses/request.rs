@@ -76,6 +76,6 @@ pub fn read(request: &Value) -> Vec<Message> {
     plain.chain(turns.map(read)).collect()
 }
 
-fn is_output(item: &Value) -> bool {
+pub fn is_output(item: &Value) -> bool {
     item["role"] == "assistant" || matches!(text(&item["type"]), "reasoning" | "function_call")
 }

@@ -3,7 +3,7 @@ use skep_shared::{
     conversation::{Entry, Image, Message, Part, Reply, ToolCall, ToolResult},
     spec::{Api, ModelSpec},
 };
-use skep_wire::{Transcript, messages, tokens};
+use skep_wire::{Request, Transcript, list_name, messages, tokens};
 
 use crate::{follow_up, model, request};
 
@@ -33,6 +33,30 @@ fn every_api_reads_back_as_the_same_conversation() {
     ];
     for api in APIS {
         assert_eq!(messages(api, &follow_up(api, &reply())), expected, "{api}");
+    }
+}
+
+#[test]
+fn what_a_request_leaves_out_is_the_start_of_the_one_before() {
+    for api in APIS {
+        let list = |request: &Request| json!(request)[list_name(api)].as_array().unwrap().clone();
+        let mut transcript = Transcript::new(&model(api), "system", &[]);
+        transcript.push(&Entry::User("task".into()));
+        let (mut held, mut earlier, mut sizes) = (Vec::new(), None, Vec::new());
+        for number in 0..12 {
+            if number == 5 {
+                transcript.truncate(2);
+            }
+            transcript.push(&step(ToolResult::ok(number.to_string())));
+            let mut request = transcript.request();
+            let (kept, prefix) = request.continue_from(earlier);
+            held.truncate(kept);
+            held.extend(list(&request));
+            assert_eq!(held, list(&transcript.request()), "{api}");
+            earlier = Some(prefix);
+            sizes.push(list(&request).len());
+        }
+        assert_eq!(sizes[4], sizes[11], "{api}");
     }
 }
 
