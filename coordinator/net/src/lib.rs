@@ -1,7 +1,7 @@
 //! A cell's only way out: names and connections relayed to the host.
 //!
-//! A cell's network namespace has only `lo`. A [`Bridge`] opens sockets in it, and serves them from
-//! outside the cell:
+//! A cell's network namespace has only `lo`. It is a [`Network`], whose sockets a [`Bridge`] serves
+//! from outside the cell:
 //!
 //! - an HTTP proxy, for programs that honour the [`environment`]; they see the reason of a denial;
 //! - a DNS stub, which gives each allowed name a stand-in address;
@@ -21,7 +21,7 @@ use std::{
     collections::BTreeMap,
     io,
     net::{Ipv4Addr, SocketAddrV4},
-    os::fd::{BorrowedFd, OwnedFd},
+    os::fd::OwnedFd,
     sync::Arc,
 };
 
@@ -32,6 +32,7 @@ use tokio::{
     task::JoinSet,
 };
 
+pub use crate::kernel::Network;
 use crate::{host::Host, names::Names};
 
 /// A cell's `/etc/resolv.conf`. Stand-in addresses are all IPv4.
@@ -80,28 +81,26 @@ pub struct Bridge {
 }
 
 impl Bridge {
-    /// Brings `lo` up in `namespace` and serves it on the current tokio runtime. `dial` opens a
-    /// new connection to the host. The bridge is ready when this returns.
-    pub fn open<D, F, S>(namespace: BorrowedFd<'_>, agent: AgentId, dial: D) -> Result<Self, Error>
+    /// Serves `network` on the current tokio runtime. `dial` opens a new connection to the host.
+    pub fn open<D, F, S>(network: Network, agent: AgentId, dial: D) -> Result<Self, Error>
     where
         D: Fn() -> F + Send + Sync + 'static,
         F: Future<Output = io::Result<S>> + Send + 'static,
         S: AsyncRead + AsyncWrite + Send + 'static,
     {
-        let sockets = kernel::prepare(namespace)?;
         let host = Arc::new(Host::new(agent, dial));
         let names = Arc::new(Names::default());
 
         let register = Error::cannot("register a socket");
-        let dns = UdpSocket::from_std(sockets.dns).map_err(&register)?;
-        let proxy = TcpListener::from_std(sockets.proxy).map_err(&register)?;
-        let catcher = TcpListener::from_std(sockets.catcher).map_err(&register)?;
-        let tap = UdpSocket::from_std(sockets.tap).map_err(&register)?;
+        let dns = UdpSocket::from_std(network.dns).map_err(&register)?;
+        let proxy = TcpListener::from_std(network.proxy).map_err(&register)?;
+        let catcher = TcpListener::from_std(network.catcher).map_err(&register)?;
+        let tap = UdpSocket::from_std(network.tap).map_err(&register)?;
 
         let mut servers = JoinSet::new();
         servers.spawn(dns::serve(dns, host.clone(), names.clone()));
         servers.spawn(proxy::serve(proxy, host.clone(), names.clone()));
         servers.spawn(catcher::serve(tap, catcher, host, names));
-        Ok(Self { _servers: servers, _steering: sockets.steering })
+        Ok(Self { _servers: servers, _steering: network.steering })
     }
 }

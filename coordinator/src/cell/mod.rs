@@ -9,6 +9,7 @@ mod confine;
 pub mod enter;
 mod files;
 mod mounts;
+pub mod network;
 mod process;
 mod system;
 

@@ -1,7 +1,6 @@
 //! An agent's process, as init sees it.
 
 use std::{
-    fs::File,
     io::Read,
     os::{
         fd::{AsFd, OwnedFd},
@@ -12,14 +11,14 @@ use std::{
     thread,
 };
 
-use skep_net::Bridge;
+use skep_net::{Bridge, Network};
 use skep_shared::spec::Role;
 use tokio::sync::oneshot;
 
 use super::{
     Access, Files,
     enter::{ARGUMENT, ENTERED},
-    mounts, system,
+    mounts, network, system,
 };
 use crate::{
     error::{Context, Error, Result, complain},
@@ -57,7 +56,7 @@ impl Process {
         let (running, socket, network) =
             spawned.await.map_err(std::io::Error::other).context("make the cell")??;
 
-        let bridge = Bridge::open(network.as_fd(), files.agent, host::dial)?;
+        let bridge = Bridge::open(network, files.agent, host::dial)?;
         let socket = socket
             .set_nonblocking(true)
             .and_then(|()| tokio::net::UnixStream::from_std(socket))
@@ -94,10 +93,10 @@ impl Drop for Running {
 }
 
 /// Returns the process, its socket and its network namespace.
-fn spawn(files: &Files, access: &Access, link: OwnedFd) -> Result<(Running, UnixStream, File)> {
+fn spawn(files: &Files, access: &Access, link: OwnedFd) -> Result<(Running, UnixStream, Network)> {
+    let network = network::enter()?;
     unshare_namespaces().context("make the cell's namespaces")?;
     rustix::system::sethostname(system::HOSTNAME.as_bytes()).context("name the cell")?;
-    let network = File::open("/proc/thread-self/ns/net").context("open the cell's network")?;
     mounts::build(files.mount.as_fd(), access, &files.reads)?;
 
     let (mut socket, theirs) = UnixStream::pair().context("make the agent's socket")?;

@@ -7,13 +7,11 @@ use rustix::thread::UnshareFlags;
 
 use super::check;
 
-/// Gives the calling thread the namespaces of a new cell. Its next child is the cell's PID 1.
+/// Gives the calling thread the namespaces of a new cell, all but its network. Its next child is
+/// the cell's PID 1.
 pub fn unshare_namespaces() -> io::Result<()> {
-    let namespaces = UnshareFlags::NEWNS
-        | UnshareFlags::NEWPID
-        | UnshareFlags::NEWIPC
-        | UnshareFlags::NEWUTS
-        | UnshareFlags::NEWNET;
+    let namespaces =
+        UnshareFlags::NEWNS | UnshareFlags::NEWPID | UnshareFlags::NEWIPC | UnshareFlags::NEWUTS;
     // SAFETY: the table of descriptors stays shared, so each is still valid on every thread.
     Ok(unsafe { rustix::thread::unshare_unsafe(namespaces) }?)
 }

@@ -1,58 +1,64 @@
-//! Sets a cell's network namespace up, and opens the bridge's sockets in it.
+//! Makes a cell's network namespace, and opens the bridge's sockets in it.
+#![allow(unsafe_code)]
 
 mod filter;
 mod routes;
 mod steering;
 
 use std::{
+    fs::File,
     io,
     net::{SocketAddrV4, TcpListener, UdpSocket},
-    os::fd::{AsFd, BorrowedFd, OwnedFd},
-    thread,
+    os::fd::{AsFd, OwnedFd},
 };
 
 use rustix::{
     net::{AddressFamily, Protocol, SocketFlags, SocketType, ipproto},
-    thread::{LinkNameSpaceType, move_into_link_name_space},
+    thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space, unshare_unsafe},
 };
 
 use crate::{CATCHER, DNS, Error, PROXY};
 
 const BACKLOG: i32 = 1024;
 
-/// Sockets that belong to a cell's namespace, whichever thread uses them.
-pub struct Sockets {
-    pub dns: UdpSocket,
-    pub proxy: TcpListener,
-    pub catcher: TcpListener,
+/// A network namespace for one cell, with sockets that belong to it whichever thread uses them.
+#[derive(Debug)]
+pub struct Network {
+    namespace: File,
+    pub(crate) dns: UdpSocket,
+    pub(crate) proxy: TcpListener,
+    pub(crate) catcher: TcpListener,
     /// A raw socket, which is read and written just as a datagram socket is.
-    pub tap: UdpSocket,
+    pub(crate) tap: UdpSocket,
     /// Connections are steered to `catcher` for as long as this is open.
-    pub steering: OwnedFd,
+    pub(crate) steering: OwnedFd,
 }
 
-pub fn prepare(namespace: BorrowedFd<'_>) -> Result<Sockets, Error> {
-    // On a thread of its own, so that no failure can strand the caller in the cell's namespace.
-    thread::scope(|scope| {
-        let thread = thread::Builder::new().spawn_scoped(scope, || prepare_inside(namespace));
-        let thread = thread.map_err(Error::cannot("start a thread"))?;
-        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    })
-}
+impl Network {
+    /// Makes one with `lo` up. The calling thread is in it from then on, even after a failure.
+    pub fn create() -> Result<Self, Error> {
+        // SAFETY: the table of descriptors stays shared, so each is still valid on every thread.
+        let unshared = unsafe { unshare_unsafe(UnshareFlags::NEWNET) }.map_err(io::Error::from);
+        let namespace = unshared.and_then(|()| File::open("/proc/thread-self/ns/net"));
+        let namespace = namespace.map_err(Error::cannot("make the namespace"))?;
+        routes::make_every_address_local().map_err(Error::cannot("configure lo"))?;
 
-fn prepare_inside(namespace: BorrowedFd<'_>) -> Result<Sockets, Error> {
-    move_into_link_name_space(namespace, Some(LinkNameSpaceType::Network))
-        .map_err(|error| Error::cannot("enter the namespace")(error.into()))?;
-    routes::make_every_address_local().map_err(Error::cannot("configure lo"))?;
+        let dns = bound(SocketType::DGRAM, DNS).map_err(Error::cannot("open the DNS stub"))?;
+        let proxy = listener(PROXY).map_err(Error::cannot("open the proxy"))?;
+        let catcher = listener(CATCHER).map_err(Error::cannot("open the catcher"))?;
+        let tap = socket(SocketType::RAW, Some(ipproto::TCP)).map_err(Error::cannot("open the tap"))?;
+        filter::hold_syns(catcher.as_fd(), tap.as_fd()).map_err(Error::cannot("attach filters"))?;
+        let steering = steering::attach(namespace.as_fd(), catcher.as_fd())
+            .map_err(Error::cannot("steer connections"))?;
+        Ok(Self { namespace, dns: dns.into(), proxy, catcher, tap: tap.into(), steering })
+    }
 
-    let dns = bound(SocketType::DGRAM, DNS).map_err(Error::cannot("open the DNS stub"))?;
-    let proxy = listener(PROXY).map_err(Error::cannot("open the proxy"))?;
-    let catcher = listener(CATCHER).map_err(Error::cannot("open the catcher"))?;
-    let tap = socket(SocketType::RAW, Some(ipproto::TCP)).map_err(Error::cannot("open the tap"))?;
-    filter::hold_syns(catcher.as_fd(), tap.as_fd()).map_err(Error::cannot("attach filters"))?;
-    let steering =
-        steering::attach(namespace, catcher.as_fd()).map_err(Error::cannot("steer connections"))?;
-    Ok(Sockets { dns: dns.into(), proxy, catcher, tap: tap.into(), steering })
+    /// Moves the calling thread into it.
+    pub fn enter(self) -> Result<Self, Error> {
+        move_into_link_name_space(self.namespace.as_fd(), Some(LinkNameSpaceType::Network))
+            .map_err(|error| Error::cannot("enter the namespace")(error.into()))?;
+        Ok(self)
+    }
 }
 
 fn socket(kind: SocketType, protocol: Option<Protocol>) -> io::Result<OwnedFd> {
