@@ -4,7 +4,7 @@ TARGET_DIR := $(abspath $(or $(CARGO_TARGET_DIR),target))
 
 export SKEP_BIN := $(TARGET_DIR)/debug/skep
 
-.PHONY: run test lint test-peers bench fuzz setup build packages
+.PHONY: run test lint test-peers test-kvm bench fuzz setup build packages
 
 run: setup
 	examples/run
@@ -20,6 +20,10 @@ lint: packages
 
 test-peers: setup
 	tests/peers/run
+
+test-kvm: TARGETS := --tests
+test-kvm: setup
+	tests/kvm/run
 
 bench: setup
 	tests/bench/run
