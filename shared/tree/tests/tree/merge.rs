@@ -177,7 +177,9 @@ fn a_replaced_file_is_newer_by_a_whole_second_than_every_version() {
 #[test]
 fn a_huge_sparse_file_merges_without_being_filled() {
     let write = "printf x | dd of=f bs=1M seek=5000 conv=notrunc status=none";
-    let ours = clean(["truncate -s 8G f", "chmod +x f", write]);
+    let base = Folder::new("truncate -s 8G f");
+    let ours = base.fork("chmod +x f");
+    ours.merge(&base, &base.fork(write), Strategy::Fail);
     assert_eq!((ours.stat("f").size(), ours.stat("f").blocks() < 1000), (8 << 30, true));
     assert_eq!(ours.sh("test -x f; dd if=f bs=1 skip=5000M count=1 status=none").as_bytes(), b"x");
 }
