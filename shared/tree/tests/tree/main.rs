@@ -4,8 +4,8 @@
 mod changes;
 mod extract;
 mod folder;
+mod full_disk;
 mod merge;
-mod overlay;
 mod pack;
 mod random;
 mod saved;
