@@ -1,5 +1,7 @@
 //! The six checks, as pure functions of the evidence. docs/security.md says what each verdict means.
 
+use skep_shared::event::{PolicyApplied, VmReady};
+
 use super::Evidence;
 use crate::{Check, Verdict, spec::Origin};
 
@@ -87,8 +89,7 @@ impl Evidence {
         check.guest =
             self.of_vms(|vm| [format!("network interfaces: {}", vm.interfaces.join(", "))]);
 
-        let any =
-            |holds: fn(&skep_shared::event::PolicyApplied) -> bool| self.policies.iter().any(holds);
+        let any = |holds: fn(&PolicyApplied) -> bool| self.policies.iter().any(holds);
         check.find(
             Verdict::Weak,
             any(|policy| policy.broad).then_some("the allowlist has a wildcard or a range"),
@@ -192,6 +193,13 @@ impl Evidence {
                 .any(|vm| vm.confinement.is_empty())
                 .then_some("the VMM was not confined"),
         );
+        for (measure, finding) in [
+            ("unprivileged", "the VMM ran as root, though without capabilities"),
+            ("landlock", "the host's kernel has no Landlock to keep the VMM to its own files"),
+        ] {
+            let lacking = |vm: &VmReady| !vm.confinement.iter().any(|it| it == measure);
+            check.find(Verdict::Weak, self.vms.iter().any(lacking).then_some(finding));
+        }
         check.find(Verdict::Failed, self.breaches.lines("the guest may be compromised:"));
         check
     }
@@ -256,13 +264,11 @@ mod tests {
 
     /// The checks that do not pass for a well-contained turn with this policy and these events.
     fn flagged(policy: Value, more: &[(&str, Value)]) -> Vec<(String, Verdict)> {
-        let vm = json!({
-            "isolation": "kvm", "confinement": ["seccomp"], "image": "i", "memory": 1, "cpus": 1,
-            "boot_ms": 1, "kernel": "6", "interfaces": ["lo"],
-        });
         let mut evidence = Evidence::new(None, true);
         for (kind, mut fields) in
-            [turn(), ("vm.ready", vm), ("policy.applied", policy)].into_iter().chain(more.to_vec())
+            [turn(), vm(&["unprivileged", "landlock"]), ("policy.applied", policy)]
+                .into_iter()
+                .chain(more.to_vec())
         {
             let envelope = json!({"task": "00000000000a", "seq": 1, "time": "2026-01-01T00:00:00Z", "source": "host", "type": kind});
             fields.as_object_mut().unwrap().extend(envelope.as_object().unwrap().clone());
@@ -270,6 +276,14 @@ mod tests {
         }
         let flagged = evidence.checks().into_iter().filter(|check| check.verdict != Verdict::Pass);
         flagged.map(|check| (check.name, check.verdict)).collect()
+    }
+
+    fn vm(confinement: &[&str]) -> (&'static str, Value) {
+        let ready = json!({
+            "isolation": "kvm", "confinement": confinement, "image": "i", "memory": 1, "cpus": 1,
+            "boot_ms": 1, "kernel": "6", "interfaces": ["lo"],
+        });
+        ("vm.ready", ready)
     }
 
     fn turn() -> (&'static str, Value) {
@@ -292,6 +306,8 @@ mod tests {
             (json!({"risky": true, "allow": ["a.test"]}), vec![], "network", Verdict::Failed),
             (json!({"models": {"m": "https://a.test"}}), vec![], "limits", Verdict::Weak),
             (json!({}), vec![turn()], "state", Verdict::Weak),
+            (json!({}), vec![vm(&["unprivileged"])], "isolation", Verdict::Weak),
+            (json!({}), vec![vm(&[])], "isolation", Verdict::Failed),
             (json!({"env": ["MY_TOKEN"]}), vec![], "credentials", Verdict::Failed),
         ] {
             assert_eq!(flagged(policy, &events), [(name.to_owned(), verdict)]);

@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
+use serde_json::value::RawValue;
 use skep_egress::Session;
 use skep_shared::{
     event::{AgentStarted, DeltaKind, Kind, Report, Source},
-    frame::Caps,
+    frame::{self, Caps},
     id::AgentId,
     limits,
     link::{FromAgent, ModelRequest, Response, ToAgent, Verdict},
@@ -18,7 +19,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Breach, Links, Reader, Writer};
+use super::{Breach, Links, Reader, Writer, density};
 use crate::recall::Unfinished;
 
 /// Pieces of a reply that can wait for a slow guest, before the provider is made to wait.
@@ -75,6 +76,8 @@ pub(super) async fn serve(
         let source = if matches!(kind, Kind::AgentFinished(_)) { source } else { Source::Host };
         links.recorder.queue(Some(agent), source, kind).await?;
     }
+    // After the farewell, the guest deletes the snapshots that this agent's last one replaces.
+    links.recorder.flush().await?;
     links.closed.run_until_cancelled(link.writer.send(&ToAgent::Farewell)).await;
     Ok(())
 }
@@ -105,8 +108,8 @@ impl Link<'_> {
                         self.writer.queue(&ToAgent::Model(id, response), &body)?;
                     }
                 }
-                frame = reader.receive_with_payload() => match frame {
-                    Ok((message, payload)) => if let Some(outcome) = self.take(message, payload).await? {
+                frame = reader.receive_with_payload::<Box<RawValue>>() => match frame {
+                    Ok((message, payload)) => if let Some(outcome) = self.take(&message, payload).await? {
                         return Ok(Some((Source::Guest, outcome)));
                     },
                     Err(error) => break error,
@@ -126,11 +129,13 @@ impl Link<'_> {
     /// Acts on one frame. Returns the agent's outcome if that was its last.
     async fn take(
         &mut self,
-        message: FromAgent,
+        message: &RawValue,
         payload: Bytes,
     ) -> Result<Option<Outcome>, Breach> {
         self.links.count()?;
-        match message {
+        density::check(message.get().as_bytes())?;
+        density::check(&payload)?;
+        match serde_json::from_str(message.get()).map_err(frame::Error::from)? {
             FromAgent::Report(report) => self.report(report).await?,
             FromAgent::Model(request) => {
                 self.end_call().await;

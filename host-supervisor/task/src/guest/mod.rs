@@ -1,6 +1,7 @@
 //! The host's end of the links to one guest. Nothing that arrives on them is trusted.
 
 mod agent;
+mod density;
 mod links;
 mod meter;
 
@@ -58,6 +59,12 @@ pub(crate) enum Fault {
     Broken(String),
 }
 
+impl Fault {
+    pub(crate) fn host_disk_full() -> Self {
+        Self::Lost("the host's disk is full: free some space under SKEP_HOME".to_owned())
+    }
+}
+
 impl From<Fault> for Outcome {
     fn from(fault: Fault) -> Self {
         match fault {
@@ -75,7 +82,11 @@ impl From<Fault> for Error {
 
 impl From<Error> for Fault {
     fn from(error: Error) -> Self {
-        Self::Broken(error.message)
+        match error.code {
+            // Once the storage is mended, the turn can go on.
+            Code::Storage => Self::Lost(error.message),
+            _ => Self::Broken(error.message),
+        }
     }
 }
 
@@ -97,7 +108,10 @@ impl Guest {
             memory: shape.memory.0,
             cpus: shape.cpus,
         };
-        let vm = machine.launch(config).await.map_err(|error| Fault::Broken(error.to_string()))?;
+        let vm = machine.launch(config).await.map_err(|error| match error {
+            skep_vm::Error::Killed(_) => Fault::Lost(error.to_string()),
+            _ => Fault::Broken(error.to_string()),
+        })?;
 
         let patience = core.settings.limits.boot_timeout;
         let (reader, writer, kernel, interfaces) = match timeout(patience.0, greet(&vm, task)).await
@@ -170,9 +184,7 @@ impl Guest {
         match fetched.await {
             Ok(()) => Ok(Draft(file.into_std().await)),
             Err(frame::Error::Io(error)) if error.kind() == std::io::ErrorKind::StorageFull => {
-                Err(Fault::Broken(
-                    "the host's disk is full: free some space under SKEP_HOME".to_owned(),
-                ))
+                Err(Fault::host_disk_full())
             }
             Err(error) => Err(self.fault(error).await),
         }

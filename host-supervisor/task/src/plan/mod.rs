@@ -72,8 +72,17 @@ impl Plan {
 
         let risky = options.sensitive == Some(true) && options.untrusted == Some(true);
         let mut network = network(spec, settings)?;
-        if risky && settings.network.approve_risky && network.has_way_out() {
-            network.require_approval();
+        if risky && settings.network.approve_risky {
+            if let Some(model) = open_models(&routes).next() {
+                return Err(Code::Forbidden.because(format!(
+                    "network.approve_risky has a person approve every way out of this task, but \
+                     the provider of {model} can reach out unseen: choose a model without \
+                     allow_provider_tools and allow_remote_urls"
+                )));
+            }
+            if network.has_way_out() {
+                network.require_approval();
+            }
         }
         for list in team.worker_types.values().filter_map(|role| role.allow.as_ref()) {
             network.check_list(list)?;
@@ -97,7 +106,11 @@ impl Plan {
 
     /// The plan as evidence for the journal.
     pub(crate) fn policy(&self) -> PolicyApplied {
-        let network = self.network.clone();
+        let mut network = self.network.clone();
+        for model in open_models(&self.routes) {
+            network.rules.push(format!("* (through the provider of {model})"));
+            network.broad = true;
+        }
         let limits = [
             ("timeout", Some(self.timeout.to_string())),
             ("memory", Some(self.shape.memory.to_string())),
@@ -141,6 +154,12 @@ impl From<NetworkError> for Error {
             _ => Code::Invalid.because(error),
         }
     }
+}
+
+/// The models whose providers reach out on a request's behalf, where no allowlist sees it.
+fn open_models(routes: &[Route]) -> impl Iterator<Item = &str> {
+    let open = routes.iter().filter(|route| route.endpoint().is_some() && route.is_a_way_out());
+    open.map(|route| route.spec().name.as_str())
 }
 
 fn network(spec: &Spec, settings: &Settings) -> Result<Network, Error> {
