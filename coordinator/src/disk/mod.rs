@@ -109,7 +109,9 @@ impl Disk {
 /// host this is a crash, and the turn resumes from the last checkpoint.
 pub fn halt_if_failing() {
     if btrfs::take_failed_writes(Path::new(ROOT)).is_ok_and(|failed| failed > 0) {
-        eprintln!("skep-guest: the host refused a write to the task disk, as when its disk is full");
+        eprintln!(
+            "skep-guest: the host refused a write to the task disk, as when its disk is full"
+        );
         crate::boot::halt();
     }
 }

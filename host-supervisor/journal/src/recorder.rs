@@ -33,11 +33,6 @@ impl Journal {
         Recorder { journal: self.clone(), task, failure: Arc::default(), written: Arc::default() }
     }
 
-    /// Returns once all that was queued before is settled.
-    pub async fn flush(&self, task: TaskId) -> Result<(), Error> {
-        self.threads.write(task, |_| Ok(())).await
-    }
-
     /// Tells this process's readers of `task` that its driver gave up, so that none waits for ever.
     pub fn abandon(&self, task: TaskId, cause: &str) {
         self.signals.send(task, Signal::Failed(Error::Abandoned(cause.to_owned())));
@@ -65,6 +60,12 @@ impl Recorder {
         kind: Kind,
     ) -> Result<(), Error> {
         self.enqueue(agent, source, kind).await.map(drop)
+    }
+
+    /// Returns once all that was queued is durable.
+    pub async fn flush(&self) -> Result<(), Error> {
+        self.journal.threads.write(self.task, |_| Ok(())).await?;
+        self.failure.get().cloned().map_or(Ok(()), Err)
     }
 
     /// Bytes of events that this recorder and its clones have appended.

@@ -26,6 +26,9 @@ use skep_shared::id::{SnapshotId, TaskId};
 
 use crate::{Code, Error, error::AtPath};
 
+/// Free bytes below which a disk counts as full.
+const LEAST_ROOM: u64 = 1 << 20;
+
 #[derive(Clone, Debug)]
 pub(crate) struct Home(PathBuf);
 
@@ -72,6 +75,12 @@ impl Home {
             private_file().open(&path).at(&path)?;
         }
         Ok(path)
+    }
+
+    /// Whether its filesystem has next to no room left.
+    pub(crate) fn is_full(&self) -> bool {
+        rustix::fs::statvfs(&self.0)
+            .is_ok_and(|space| space.f_blocks > 0 && space.f_bavail * space.f_frsize < LEAST_ROOM)
     }
 
     pub(crate) fn task(&self, task: TaskId) -> TaskFolder {

@@ -43,30 +43,33 @@ impl Driver {
         } else if interrupted && turn.spec.served {
             let cause = outcome.error.get_or_insert_default();
             cause.push_str(&format!("; {} resumes in a row saved no step", last.fruitless_resumes));
-        } else if !interrupted && turn.spec.options.disposable == Some(true) {
-            self.dispose(&turn).await?;
         }
+        let disposable = !interrupted && turn.spec.options.disposable == Some(true);
+        let spent = disposable && self.collect_last_files(&turn).await;
 
         let finished = TurnFinished { turn: last.number, outcome, usage: last.usage, resuming };
         let seq = turn.record(Kind::TurnFinished(finished)).await?;
         if !resuming {
             self.core.announce(self.task, seq, &turn.spec.token);
         }
-        Ok(())
-    }
-
-    /// Deletes the task disk, but never before its files are collected.
-    async fn dispose(&mut self, turn: &OpenTurn) -> Result<(), Error> {
-        self.kill().await;
+        // Last, because a crash before the finish makes a turn that needs its disk to resume.
         let disk = self.folder.disk();
-        if let Some(snapshot) = turn.recollection.snapshot()
-            && let Err(error) = self.core.export_from(&disk, self.task, &turn.spec, snapshot).await
-        {
-            tracing::warn!(task = %self.task, "its disk stays, since its files were not collected: {error}");
-        } else if disk.exists() {
+        if spent && disk.exists() {
             std::fs::remove_file(&disk).at(&disk)?;
         }
         Ok(())
+    }
+
+    /// Ends the VM, and says whether the task's files are safe without its disk.
+    async fn collect_last_files(&mut self, turn: &OpenTurn) -> bool {
+        self.kill().await;
+        let Some(snapshot) = turn.recollection.snapshot() else { return true };
+        let disk = self.folder.disk();
+        let collected = self.core.export_from(&disk, self.task, &turn.spec, snapshot).await;
+        if let Err(error) = &collected {
+            tracing::warn!(task = %self.task, "its disk stays, since its files were not collected: {error}");
+        }
+        collected.is_ok()
     }
 }
 

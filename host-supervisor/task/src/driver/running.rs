@@ -85,7 +85,7 @@ pub(super) async fn run(
     links.closed.cancel();
     links.gateway.close().await;
     watch.connections.join_all().await;
-    driver.core.journal.flush(driver.task).await.map_err(Error::from)?;
+    watch.turn.recorder.flush().await.map_err(Error::from)?;
     watch
         .turn
         .recollection

@@ -77,7 +77,10 @@ impl Driver {
         words: Option<String>,
     ) -> Result<(), Error> {
         let mut turn = self.begin_turn(order, words).await?;
-        let outcome = self.attempt(&mut turn).await.unwrap_or_else(Outcome::from);
+        let outcome = self.attempt(&mut turn).await.unwrap_or_else(|fault| {
+            // Whatever failed on a full disk is worth another try.
+            if self.core.home.is_full() { Fault::host_disk_full() } else { fault }.into()
+        });
         // Only a dead VM is sure to have stopped.
         if outcome.status != Status::Completed || !self.stays_awake() || self.guest.is_none() {
             self.kill().await;
