@@ -22,7 +22,7 @@ test-peers: setup
 	tests/peers/run
 
 bench: setup
-	tests/bench/run
+	env -u SKEP_BIN tests/bench/run $(BENCH)
 
 fuzz: packages
 	fuzz/run

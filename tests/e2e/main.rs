@@ -1,15 +1,31 @@
 //! Skep as its users meet it, in real VMs. docs/testing.md says how to run and add to these tests.
 
+mod access;
 mod bad_input;
+mod cells;
 mod cli;
+mod contained;
+mod endings;
 mod example;
+mod faults;
+mod files;
 mod isolation;
+mod layout;
 mod length;
 mod life_cycle;
+mod limits;
 mod merge;
 mod merge_property;
 mod models;
+mod network;
 mod package;
+mod resume;
+mod rewind;
+mod secrets;
 mod serve;
+mod stand_in;
+mod storage;
+mod teams;
 mod tools;
+mod turns;
 mod workers;

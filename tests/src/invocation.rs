@@ -122,9 +122,7 @@ impl Running {
     /// The process that it started whose name begins so, such as `qemu` or `vhost`.
     #[track_caller]
     pub fn descendant(&self, name: &str) -> Process {
-        self.until(name, || {
-            self.process().descendants().into_iter().find(|child| child.name.starts_with(name))
-        })
+        self.until(name, || self.process().descendants().into_iter().find(|child| child.runs(name)))
     }
 
     /// Signals it alone.

@@ -56,14 +56,32 @@ impl Process {
     /// A field of its `/proc/PID/status`, such as `Uid` or `Seccomp`.
     #[track_caller]
     pub fn status(&self, field: &str) -> String {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.pid)).expect("a process");
+        self.try_status(field).expect("a field of a live process's status")
+    }
+
+    fn try_status(&self, field: &str) -> Option<String> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid)).ok()?;
         let value = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
-        value.expect("a field of /proc/PID/status").trim().to_owned()
+        Some(value?.trim().to_owned())
     }
 
     /// The most memory that it has had resident, in bytes.
     pub fn peak_memory(&self) -> u64 {
-        self.status("VmHWM").trim_end_matches(" kB").parse::<u64>().expect("a size") * 1024
+        self.try_peak_memory().expect("a live process")
+    }
+
+    /// The same, unless it has ended.
+    pub fn try_peak_memory(&self) -> Option<u64> {
+        Some(self.try_status("VmHWM")?.trim_end_matches(" kB").parse::<u64>().ok()? * 1024)
+    }
+
+    /// Whether the file name in its first argument begins with `program`. The vsock device runs
+    /// from a descriptor, so its [`name`](Self::name) is a number.
+    pub fn runs(&self, program: &str) -> bool {
+        let arguments = fs::read_to_string(format!("/proc/{}/cmdline", self.pid));
+        let arguments = arguments.unwrap_or_default();
+        let name = arguments.split('\0').next().and_then(|path| path.rsplit('/').next());
+        name.is_some_and(|name| name.starts_with(program))
     }
 
     /// Whether its arguments, working folder or open files lie under `folder`.

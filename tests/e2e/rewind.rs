@@ -1,0 +1,103 @@
+//! Going back: earlier files, forks, thinned checkpoints and replays.
+
+use skep_tests::*;
+
+/// The `seq` at which the coordinator's `step`, counted from 1, ran its only tool.
+fn after_step(events: &Events, step: usize) -> String {
+    events.by("coordinator").of("tool.finished")[step - 1]["seq"].to_string()
+}
+
+#[test]
+fn a_fork_of_a_running_task_goes_its_own_way_from_an_earlier_step() {
+    let forked = Gate::new();
+    let held = forked.clone();
+    let model = Model::answering(move |request| {
+        match (request.said().contains(&"Go left"), request.step()) {
+            (_, 0) => execute("echo one >> path"),
+            (true, 1) => execute("echo left >> path"),
+            (false, 1) => execute("echo two >> path"),
+            (false, 2) => execute("echo three >> path").when(&held),
+            _ => say("Arrived"),
+        }
+    });
+    let skep = Skep::with(&model);
+    let run = skep.run("Walk").args(["--out", "original"]).spawn();
+    let first = run.wait_for("tool.finished");
+    let (task, at) = (text(&first["task"]), first["seq"].to_string());
+    run.wait_until("checkpoint.saved", |saved| saved["step"] == 2);
+    let fork = skep.command(["fork", task, "--at", &at]).finish().ok();
+    forked.open();
+    let original = run.finish().completed();
+
+    let fork = fork.trim();
+    skep.command(["send", fork, "Go left", "--json", "--out", "fork"]).finish().completed();
+    assert_eq!(skep.read("fork/path"), "one\nleft\n");
+    assert_lacks(model.requests().pop().unwrap().body.to_string(), "echo two");
+    assert_eq!(skep.journal(fork).field("turn.finished", "status"), ["interrupted", "completed"]);
+    assert_eq!(skep.read("original/path"), "one\ntwo\nthree\n");
+    assert!(skep.journal(task) == original, "the original has changed");
+
+    skep.command(["rm", fork]).finish().ok();
+    let at = after_step(&original, 2);
+    let diff = skep.command(["diff", task, "--at", &at]).finish().ok();
+    assert!(diff.ends_with("+one\n+two\n"), "{diff}");
+    skep.command(["get", task, "--at", &at, "--out", "then"]).finish().ok();
+    assert_eq!(skep.read("then/path"), "one\ntwo\n");
+    assert_has(skep.command(["fork", task, "--at", "999"]).finish().exited(2).stderr, "no event");
+    skep.assert_nothing_left();
+}
+
+#[test]
+fn old_checkpoints_are_thinned_by_the_stated_rule_and_the_rest_stay_readable() {
+    let write = |n: u32| call("write_file", json!({"file_path": "n", "content": n.to_string()}));
+    let model = Model::new((1..=70).map(write).chain([say("Counted")]));
+    let skep = Skep::with(&model);
+    let events = skep.run("Count").finish().completed();
+    let get = |step| {
+        let at = after_step(&events, step);
+        skep.command(["get", events.task(), "--at", &at, "--out", "out"]).finish()
+    };
+
+    // Of the steps aged 64 and more, every fourth is kept.
+    let kept = events.of("checkpoint.saved");
+    let nearest = format!("[{}, {}]", kept[3]["seq"], kept[7]["seq"]);
+    assert_has(get(6).exited(2).stderr, &format!("thinned out: the nearest kept are at {nearest}"));
+    get(4).ok();
+    assert_eq!(skep.read("out/n"), "4");
+}
+
+#[test]
+fn a_replay_needs_no_key_and_reports_the_first_step_that_differs() {
+    let model = Model::new([
+        tasks(["Sort", "Count"]),
+        sh("cat sorted count"),
+        say("Both done"),
+        sh("cat /proc/sys/kernel/random/uuid"),
+        sh("date +%N"),
+        say("Rolled"),
+    ])
+    .agent("Sort", [sh("sort words > sorted"), say("Sorted")])
+    .agent("Count", [sh("wc -l words > count"), say("Counted")]);
+    let skep = Skep::with(&model);
+    skep.write("in/words", "pear\napple\n");
+    let task = skep.run("Delegate").args(["--dir", "in"]).finish().completed().task().to_owned();
+    let keyless = Skep::bare().env("SKEP_HOME", skep.home());
+    let replay = |status| {
+        let asked = model.requests().len();
+        let report = keyless.command(["replay", &task, "--json"]).finish().exited(status).stdout;
+        assert_eq!(model.requests().len(), asked);
+        serde_json::from_str::<Value>(&report).unwrap()
+    };
+
+    let same = replay(0);
+    assert_eq!((&same["matched"], &same["difference"]), (&json!(5), &Value::Null));
+    keyless.command(["get", text(&same["task"]), "--out", "out"]).finish().ok();
+    assert_eq!(keyless.read("out/sorted"), "apple\npear\n");
+
+    let dice = skep.command(["send", &task, "Roll the dice", "--json"]).finish().completed();
+    let (other, rolled) = (replay(1), dice.of("tool.finished")[0]);
+    let difference = &other["difference"];
+    assert_eq!((&other["matched"], &difference["step"]), (&json!(5), &json!(4)));
+    assert_eq!([&difference["seq"], &difference["recorded"]], [&rolled["seq"], &rolled["result"]]);
+    assert!(difference["replayed"].is_string() && difference["replayed"] != rolled["result"]);
+}

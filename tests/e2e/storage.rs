@@ -1,0 +1,179 @@
+//! What was stored stays usable: after an upgrade, a full disk, a lock or damage.
+
+use std::{
+    fs::{self, File},
+    io::{self, Read},
+    os::unix::fs::FileExt,
+    process::Command,
+};
+
+use rusqlite::Connection;
+use skep_tests::*;
+
+fn database(skep: &Skep) -> Connection {
+    Connection::open(skep.home().join("journal.db")).unwrap()
+}
+
+/// Unpacks the data folder that format 1 wrote, and gives the id of its task.
+fn restore(skep: &Skep) -> String {
+    let fixture = repository().join("tests/fixtures/format-1/home.tar.zst");
+    fs::create_dir(skep.home()).unwrap();
+    on_host(
+        Command::new("tar").args(["--no-same-owner", "-xf"]).arg(fixture).current_dir(skep.home()),
+    );
+
+    // No two machines build the same image, and the fixture's files depend on none in particular.
+    let images = fs::read_dir(cache().join("images")).unwrap().flatten();
+    let newest = images.max_by_key(|image| image.metadata().unwrap().modified().unwrap());
+    let digest = newest.unwrap().path().file_stem().unwrap().to_string_lossy().into_owned();
+    let adopt = "UPDATE tasks SET spec = json_set(spec, '$.image', ?) RETURNING id";
+    database(skep).query_row(adopt, [digest], |row| row.get(0)).unwrap()
+}
+
+#[test]
+fn a_task_stored_in_format_1_wakes_with_its_files_history_and_held_worker() {
+    let stored = [(); 4].map(|()| say("A reply that the fixture holds"));
+    let model =
+        Model::new(
+            stored.into_iter().chain([
+                call("settle_worker", json!({"worker": "worker-1", "action": "merge"}))
+                    .gives("merged"),
+                sh("cat given draft; ls; stored")
+                    .prints("input\nedited\nheld\ndraft\ngiven\ninstalled"),
+                say("Awake"),
+            ]),
+        );
+    let skep = Skep::with(&model);
+    let task = restore(&skep);
+    assert_eq!(skep.journal(&task).end()["answer"], "Stored.");
+    assert_has(skep.command(["diff", &task]).finish().ok(), "+edited");
+
+    let send = skep.command(["send", &task, "Wake up", "--json", "--out", "out"]);
+    send.args(["--model", MODEL]).finish().completed();
+    assert_eq!(skep.read("out/draft"), "held\n");
+    let woken = &model.requests()[0];
+    assert_eq!(woken.agent(), "Store a task");
+    assert_has(woken.body.to_string(), "echo edited >> given");
+}
+
+#[test]
+fn a_newer_or_damaged_journal_is_named_and_left_as_it_is() {
+    let skep = Skep::bare();
+    let task = restore(&skep);
+    let path = skep.home().join("journal.db");
+    let refused = |cause| {
+        let before = fs::read(&path).unwrap();
+        for command in [&["ls"][..], &["watch", &task], &["serve", "--listen", "127.0.0.1:0"]] {
+            assert_has(skep.command(command.iter().copied()).finish().exited(1).stderr, cause);
+        }
+        assert!(fs::read(&path).unwrap() == before, "the journal was changed");
+        assert!(skep.home().join("tasks").join(&task).join("disk.img").exists());
+    };
+
+    database(&skep).pragma_update(None, "user_version", 99).unwrap();
+    refused("upgrade Skep");
+    database(&skep).pragma_update(None, "user_version", 1).unwrap();
+    let (sound, file) =
+        (fs::read(&path).unwrap(), File::options().write(true).open(&path).unwrap());
+    file.write_all_at(&vec![0xa5; sound.len() - 4096], 4096).unwrap();
+    refused("the journal is damaged");
+    file.write_all_at(b"no database", 0).unwrap();
+    refused("the journal is damaged");
+
+    fs::write(&path, sound).unwrap();
+    skep.journal(&task).ended("completed");
+}
+
+#[test]
+fn a_locked_journal_stops_a_turn_where_it_can_resume() {
+    let locked = Gate::new();
+    let model = Model::new([
+        sh("echo one >> ledger"),
+        sh("echo two >> ledger; cat ledger").prints("one\ntwo").when(&locked),
+        say("Done"),
+    ]);
+    let skep = Skep::with(&model);
+    let run = skep.run("Append").spawn();
+    let task = text(&run.wait_for("checkpoint.saved")["task"]).to_owned();
+    let other_program = database(&skep);
+    other_program.execute_batch("BEGIN IMMEDIATE").unwrap();
+    locked.open();
+
+    let stopped = run.finish().exited(1);
+    assert_has(&stopped.stderr, "the journal is locked");
+    assert_has(skep.command(["ls"]).finish().ok(), &task);
+    drop(other_program);
+    skep.command(["resume", &task, "--json"]).finish().completed();
+    assert!(skep.journal(&task).starts_with(&stopped.events_so_far()), "an event was lost");
+    skep.assert_nothing_left();
+}
+
+/// A small filesystem at `SKEP_HOME`, in a mount namespace of its own.
+struct SmallDisk<'a> {
+    skep: &'a Skep,
+    holder: Running,
+}
+
+impl<'a> SmallDisk<'a> {
+    fn mount(skep: &'a Skep) -> Self {
+        fs::create_dir(skep.home()).unwrap();
+        let script = r#"mount -t tmpfs -o size=96m tmpfs "$SKEP_HOME" && echo mounted && exec cat"#;
+        let unshare =
+            skep.program("unshare").args(unless_root(&["--map-current-user", "--keep-caps"]));
+        let holder = unshare.args(["--mount", "sh", "-c", script]).spawn();
+        holder.until("the mount", || holder.output().contains("mounted").then_some(()));
+        Self { skep, holder }
+    }
+
+    fn command(&self, args: &[&str]) -> Invocation {
+        let target = format!("--target={}", self.holder.process().pid);
+        let enter = self.skep.program("nsenter").args([&target, "--mount", "--wd"]);
+        enter.args(unless_root(&["--user", "--preserve-credentials"])).args([binary()]).args(args)
+    }
+
+    /// Fills it, but for `room` bytes. Emptying the file gives the rest back.
+    fn fill(&self, room: u64) -> File {
+        let home =
+            format!("/proc/{}/root{}", self.holder.process().pid, self.skep.home().display());
+        let mut ballast = File::create(home + "/ballast").unwrap();
+        let full = io::copy(&mut io::repeat(1).take(100 << 20), &mut ballast).unwrap_err();
+        assert_eq!(full.kind(), io::ErrorKind::StorageFull);
+        ballast.set_len(ballast.metadata().unwrap().len() - room).unwrap();
+        ballast
+    }
+}
+
+fn unless_root<'a>(options: &'a [&'a str]) -> &'a [&'a str] {
+    if rustix::process::geteuid().is_root() { &[] } else { options }
+}
+
+#[test]
+fn a_full_host_disk_is_named_and_the_turn_resumes_with_all_its_bytes() {
+    let filled = Gate::new();
+    let model = Model::new([
+        execute("echo one >> ledger"),
+        execute("echo two >> ledger; yes | head -c 10000000 > large").when(&filled),
+        say("Written"),
+    ]);
+    let skep = Skep::with(&model);
+    let disk = SmallDisk::mount(&skep);
+    let run = disk.command(&["run", "Write", "--json"]).spawn();
+    let task = text(&run.wait_for("checkpoint.saved")["task"]).to_owned();
+    let ballast = disk.fill(2 << 20);
+    filled.open();
+
+    let stopped = run.finish().exited(1);
+    assert_has(&stopped.stderr, "is full");
+    assert_has(disk.command(&["run", "Another"]).finish().exited(1).stderr, "is full");
+    assert_has(disk.command(&["ls"]).finish().ok(), &task);
+    ballast.set_len(0).unwrap();
+
+    disk.command(&["resume", &task, "--json", "--out", "out"]).finish().completed();
+    assert_eq!(skep.read("out/ledger"), "one\ntwo\n");
+    assert!(skep.read("out/large") == "y\n".repeat(5_000_000), "bytes were lost");
+    let events = disk.command(&["watch", &task, "--json"]).finish().events();
+    assert!(events.starts_with(&stopped.events_so_far()), "an event was lost");
+
+    let _ballast = disk.fill(0);
+    disk.command(&["rm", &task]).finish().ok();
+}
