@@ -70,7 +70,10 @@ impl From<frame::Error> for Breach {
 
 impl From<Breach> for Fault {
     fn from(breach: Breach) -> Self {
-        Self::Broken(breach.to_string())
+        match breach {
+            Breach::Journal(error) => Self::Lost(error.to_string()),
+            _ => Self::Broken(breach.to_string()),
+        }
     }
 }
 
