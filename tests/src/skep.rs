@@ -13,10 +13,15 @@ use std::{
 };
 
 use rustix::process::geteuid;
+use serde_json::Value;
 use tempfile::TempDir;
 use walkdir::WalkDir;
 
-use crate::{Events, Invocation, KEY, MODEL, Model, Process, Server, TOKEN, wait::poll};
+use crate::{
+    Events, Invocation, KEY, MODEL, Model, Process, Server, TOKEN,
+    text::{items, text},
+    wait::poll,
+};
 
 /// The id of the user and group `nobody`.
 const NOBODY: &str = "65534";
@@ -200,6 +205,16 @@ impl Skep {
         events
     }
 
+    /// The six checks of a task's audit, by name.
+    #[track_caller]
+    pub fn audit(&self, task: &str) -> Value {
+        let run = self.command(["audit", task, "--json"]).finish();
+        let audit: Value = serde_json::from_str(&run.stdout).unwrap_or_else(|_| panic!("{run:?}"));
+        let checks = items(&audit["checks"]);
+        assert_eq!(checks.len(), 6);
+        checks.iter().map(|check| (text(&check["name"]), check.clone())).collect()
+    }
+
     /// `skep serve` on a free port, with [`TOKEN`].
     pub fn serve(&self) -> Server {
         self.serve_at("127.0.0.1:0")
@@ -228,12 +243,10 @@ impl Skep {
     #[track_caller]
     pub fn assert_nothing_left(&self) {
         self.assert_no_process();
-        let temporary = [self.root().join("tmp"), self.home().join("run")];
+        let temporary = ["tmp", "data/run", "data/scratch"].map(|folder| self.root().join(folder));
         let entries = WalkDir::new(self.root()).into_iter().flatten();
         let left = entries.filter(|entry| {
-            let name = entry.file_name().to_string_lossy();
             entry.file_type().is_socket()
-                || (entry.path().starts_with(self.home()) && name.contains(".tmp"))
                 || temporary.iter().any(|folder| entry.path().parent() == Some(folder))
         });
         let left: Vec<_> = left.map(walkdir::DirEntry::into_path).collect();
@@ -243,9 +256,10 @@ impl Skep {
     /// Asserts that `secret` is in none of the files that Skep keeps, task disks included.
     #[track_caller]
     pub fn assert_never_stored(&self, secret: &str) {
-        let mut grep = Command::new("grep");
-        grep.args(["-rlaF", "--devices=skip", "--", secret]).env("LC_ALL", "C");
-        let found = grep.arg(self.home()).output().expect("grep");
+        // `tar` leaves out the holes of a sparse disk.
+        let search = r#"tar --sparse -cf - . | LC_ALL=C grep -qzF -- "$0""#;
+        let found = Command::new("sh").args(["-c", search, secret]).current_dir(self.home()).output();
+        let found = found.expect("a data folder");
         assert!(found.status.code() == Some(1), "the secret is stored: {found:?}");
     }
 }
