@@ -130,7 +130,7 @@ fn assert_no_recorded_reply_was_requested_again(events: &Events, model: &Model) 
     let requests = model.requests();
     let replies = events.of("model.finished").into_iter().filter(|it| it["reply"].is_object());
     for finished in replies {
-        let number: usize = text(&finished["reply"]["text"]).parse().unwrap();
+        let number: usize = text(&finished["reply"]["text"]).parse().expect("a request's number");
         let (answered, later) = (&requests[number - 1], &requests[number..]);
         let step = (answered.agent(), answered.step());
         assert!(later.iter().all(|it| (it.agent(), it.step()) != step), "{step:?} was asked again");

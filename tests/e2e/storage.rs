@@ -11,23 +11,23 @@ use rusqlite::Connection;
 use skep_tests::*;
 
 fn database(skep: &Skep) -> Connection {
-    Connection::open(skep.home().join("journal.db")).unwrap()
+    Connection::open(skep.home().join("journal.db")).expect("a journal")
 }
 
 /// Unpacks the data folder that format 1 wrote, and gives the id of its task.
 fn restore(skep: &Skep) -> String {
     let fixture = repository().join("tests/fixtures/format-1/home.tar.zst");
-    fs::create_dir(skep.home()).unwrap();
+    fs::create_dir(skep.home()).expect("a new folder");
     on_host(
         Command::new("tar").args(["--no-same-owner", "-xf"]).arg(fixture).current_dir(skep.home()),
     );
 
     // No two machines build the same image, and the fixture's files depend on none in particular.
-    let images = fs::read_dir(cache().join("images")).unwrap().flatten();
-    let newest = images.max_by_key(|image| image.metadata().unwrap().modified().unwrap());
-    let digest = newest.unwrap().path().file_stem().unwrap().to_string_lossy().into_owned();
+    let images = fs::read_dir(cache().join("images")).expect("a cache").flatten();
+    let newest = images.max_by_key(|image| image.metadata().and_then(|it| it.modified()).ok());
+    let digest = newest.expect("an image").file_name().to_string_lossy().replace(".squashfs", "");
     let adopt = "UPDATE tasks SET spec = json_set(spec, '$.image', ?) RETURNING id";
-    database(skep).query_row(adopt, [digest], |row| row.get(0)).unwrap()
+    database(skep).query_row(adopt, [digest], |row| row.get(0)).expect("a task")
 }
 
 #[test]
@@ -116,7 +116,7 @@ struct SmallDisk<'a> {
 
 impl<'a> SmallDisk<'a> {
     fn mount(skep: &'a Skep) -> Self {
-        fs::create_dir(skep.home()).unwrap();
+        fs::create_dir(skep.home()).expect("a new folder");
         let script = r#"mount -t tmpfs -o size=96m tmpfs "$SKEP_HOME" && echo mounted && exec cat"#;
         let unshare =
             skep.program("unshare").args(unless_root(&["--map-current-user", "--keep-caps"]));
@@ -135,10 +135,11 @@ impl<'a> SmallDisk<'a> {
     fn fill(&self, room: u64) -> File {
         let home =
             format!("/proc/{}/root{}", self.holder.process().pid, self.skep.home().display());
-        let mut ballast = File::create(home + "/ballast").unwrap();
-        let full = io::copy(&mut io::repeat(1).take(100 << 20), &mut ballast).unwrap_err();
+        let mut ballast = File::create(home + "/ballast").expect("a new file");
+        let full =
+            io::copy(&mut io::repeat(1).take(100 << 20), &mut ballast).expect_err("a full disk");
         assert_eq!(full.kind(), io::ErrorKind::StorageFull);
-        ballast.set_len(ballast.metadata().unwrap().len() - room).unwrap();
+        ballast.set_len(ballast.metadata().expect("a file").len() - room).expect("a file");
         ballast
     }
 }

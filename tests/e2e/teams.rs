@@ -17,11 +17,11 @@ const SIGNING_KEY: &str = "the key of a test's webhook";
 /// The event in a delivery, once its signature is checked.
 fn verified(delivery: &Received) -> Value {
     let [id, time] = ["webhook-id", "webhook-timestamp"].map(|name| delivery.header(name));
-    let mac = Hmac::<Sha256>::new_from_slice(SIGNING_KEY.as_bytes()).unwrap();
+    let mac = Hmac::<Sha256>::new_from_slice(SIGNING_KEY.as_bytes()).expect("a key");
     let mac = mac.chain_update(format!("{id}.{time}.")).chain_update(&delivery.body);
     let signature = BASE64_STANDARD.encode(mac.finalize().into_bytes());
     assert_eq!(delivery.header("webhook-signature"), format!("v1,{signature}"));
-    serde_json::from_slice(&delivery.body).unwrap()
+    serde_json::from_slice(&delivery.body).expect("JSON")
 }
 
 #[test]
