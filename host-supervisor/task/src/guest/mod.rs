@@ -117,6 +117,11 @@ impl Guest {
         let (reader, writer, kernel, interfaces) = match timeout(patience.0, greet(&vm, task)).await
         {
             Ok(Ok(greeted)) => greeted,
+            // The VM's end follows from this, and would say less.
+            Ok(Err(frame::Error::Aborted(cause))) => {
+                let cause = shorten(&cause, 2000);
+                return Err(Fault::Broken(format!("the VM did not boot: {cause}")));
+            }
             Ok(Err(error)) => {
                 let exit = timeout(LAST_WORDS, vm.exited()).await.ok();
                 let cause =
