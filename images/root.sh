@@ -35,5 +35,14 @@ ROOT_CONFIGURE=$(cat root-configure.sh) mmdebstrap \
     "${mode[@]}" trixie - ${SKEP_DEBIAN_MIRROR:+"$SKEP_DEBIAN_MIRROR"} >root.tar
 
 # LZ4 in small blocks, because an emulated guest pays for every byte that it decompresses.
+# sqfstar 4.5.1 now and then writes unreadable blocks. The files that it damaged each had a near
+# twin, so its search for duplicates is suspect, and off.
 echo "compressing the image"
-sqfstar -quiet -no-progress -comp lz4 -b 32768 out/root.squashfs <root.tar
+sqfstar -quiet -no-progress -no-duplicates -comp lz4 -b 32768 out/root.squashfs <root.tar
+
+# Such damage is silent, and would show only as a bus error in some later task.
+echo "checking the image"
+paste <(tar -tvf root.tar | cut -c1) <(tar -tf root.tar --quoting-style=literal) |
+    sed -n 's/^-\t\.//p' |
+    xargs -d '\n' sqfscat -no-wildcards out/root.squashfs |
+    cmp - <(tar -xOf root.tar)
