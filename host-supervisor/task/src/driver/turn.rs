@@ -78,7 +78,10 @@ impl Driver {
         words: Option<String>,
     ) -> Result<(), Error> {
         let (mut turn, boots) = (self.begin_turn(order, words).await?, self.guest.is_none());
-        let outcome = self.attempt(&mut turn).await.unwrap_or_else(Outcome::from);
+        let outcome = self.attempt(&mut turn).await.unwrap_or_else(|fault| {
+            // Whatever failed on a full disk is worth another try.
+            if self.core.home.is_full() { Fault::host_disk_full() } else { fault }.into()
+        });
         // Not sooner: it would slow the task down, and what failed a task may fail a template.
         let missed = self.guest.as_ref().is_some_and(|guest| guest.ready.start == VmStart::Cold);
         if boots
