@@ -26,7 +26,7 @@ test-kvm: setup
 	tests/kvm/run
 
 bench: setup
-	tests/bench/run
+	env -u SKEP_BIN tests/bench/run $(BENCH)
 
 fuzz: packages
 	fuzz/run

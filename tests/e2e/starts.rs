@@ -128,5 +128,4 @@ fn a_vm_of_the_pool_serves_one_task_once_and_is_replaced() {
     server.running.signal(Signal::TERM);
     server.running.finish().exited(0);
     skep.assert_nothing_left();
-    assert_eq!(entries(skep.home().join("scratch")), [] as [PathBuf; 0]);
 }

@@ -9,6 +9,7 @@ use skep_shared::{
     id::TaskId,
     limits,
     link::Hello,
+    text::shorten,
 };
 use skep_vm::{Vm, VmConfig};
 use tokio::time::{error::Elapsed, timeout};
@@ -119,6 +120,10 @@ async fn judge<T>(
 ) -> Result<T, Fault> {
     let cause = match step {
         Ok(Ok(done)) => return Ok(done),
+        // The VM's end follows from this, and would say less.
+        Ok(Err(frame::Error::Aborted(cause))) => {
+            return Err(Fault::Broken(format!("the VM did not boot: {}", shorten(&cause, 2000))));
+        }
         Ok(Err(error)) => match timeout(LAST_WORDS, vm.exited()).await {
             Ok(exit) if exit.killed => return Err(Fault::Lost(exit.cause)),
             Ok(exit) => exit.cause,

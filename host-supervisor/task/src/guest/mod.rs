@@ -2,6 +2,7 @@
 
 mod agent;
 mod boot;
+mod density;
 mod links;
 mod meter;
 mod rehearsal;
@@ -55,6 +56,12 @@ pub(crate) enum Fault {
     Broken(String),
 }
 
+impl Fault {
+    pub(crate) fn host_disk_full() -> Self {
+        Self::Lost("the host's disk is full: free some space under SKEP_HOME".to_owned())
+    }
+}
+
 impl From<Fault> for Outcome {
     fn from(fault: Fault) -> Self {
         match fault {
@@ -72,7 +79,11 @@ impl From<Fault> for Error {
 
 impl From<Error> for Fault {
     fn from(error: Error) -> Self {
-        Self::Broken(error.message)
+        match error.code {
+            // Once the storage is mended, the turn can go on.
+            Code::Storage => Self::Lost(error.message),
+            _ => Self::Broken(error.message),
+        }
     }
 }
 
@@ -118,9 +129,7 @@ impl Guest {
         match fetched.await {
             Ok(()) => Ok(Draft(file.into_std().await)),
             Err(frame::Error::Io(error)) if error.kind() == std::io::ErrorKind::StorageFull => {
-                Err(Fault::Broken(
-                    "the host's disk is full: free some space under SKEP_HOME".to_owned(),
-                ))
+                Err(Fault::host_disk_full())
             }
             Err(error) => Err(self.fault(error).await),
         }
