@@ -46,8 +46,10 @@ pub struct VmReady {
     /// `kvm` or `emulated`.
     pub isolation: String,
     /// The program that runs it: `qemu` or `firecracker`.
+    #[serde(default)]
     pub vmm: String,
     /// How it came to be.
+    #[serde(default)]
     pub start: VmStart,
     /// The means that confine the VMM on the host.
     pub confinement: Vec<String>,

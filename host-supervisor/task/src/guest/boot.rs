@@ -27,12 +27,14 @@ impl Guest {
         let started = Instant::now();
         let (machine, patience) = (core.machine().await?, core.settings.limits.boot_timeout);
         let restored = async {
+            if !core.settings.snapshots {
+                return Ok(None);
+            }
             let Some(vm) = machine.restore(config.clone()).await? else { return Ok(None) };
             let link = call(&vm, patience).await?;
             Ok(Some((vm, link, VmStart::Restored)))
         };
-        let restored = if core.settings.snapshots { restored.await } else { Ok(None) };
-        let (vm, (reader, writer), start) = match restored {
+        let (vm, (reader, writer), start) = match restored.await {
             Ok(Some(restored)) => restored,
             // It was killed, which says nothing of the snapshot.
             Err(fault @ Fault::Lost(_)) => return Err(fault),
@@ -55,7 +57,9 @@ impl Guest {
             image: config.image,
             memory: config.memory,
             cpus: config.cpus,
-            ..VmReady::default()
+            boot_ms: 0,
+            kernel: String::new(),
+            interfaces: Vec::new(),
         };
         let mut guest = Self { vm, reader, writer, ready };
         guest.begin(task, started, patience).await.map(|()| guest)

@@ -45,8 +45,12 @@ const EMULATED_KERNEL_LINE: &str =
 /// string instructions and a fifth level of page tables.
 const EMULATED_CPU: &str = "max,erms=off,fsrm=off,la57=off,svm=off";
 
+/// Skep locks the disks itself, and no other host has written them before a restore.
+const SHARING: &str = "locking=off,drop-cache=off";
+
 const VSOCK_DRIVER: &str = "vhost-user-vsock-device";
-const VSOCK_SLOT: &str = "virtio-mmio-bus.0";
+/// Not the first, whose interrupt QEMU delivers to the wrong pin.
+const VSOCK_SLOT: &str = "virtio-mmio-bus.4";
 
 /// QEMU, and how it runs guests here. It gets descriptors, so it needs no access to any folder.
 #[derive(Debug)]
@@ -115,7 +119,7 @@ impl Qemu {
         let disks = [(parts.image, "read-only=on"), (parts.disk, "discard=unmap")];
         for (index, (file, access)) in disks.into_iter().enumerate() {
             let fd = qemu.pass(file.as_fd())?;
-            let file = format!("driver=file,filename=/dev/fdset/{index},locking=off,{access}");
+            let file = format!("driver=file,filename=/dev/fdset/{index},{SHARING},{access}");
             let device = format!("drive=disk{index},werror=report,rerror=report");
             qemu.args(["-add-fd", &format!("fd={fd},set={index}")]);
             qemu.args(["-blockdev", &format!("node-name=disk{index},{file}")]);

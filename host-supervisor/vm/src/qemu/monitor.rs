@@ -19,8 +19,8 @@ use super::{VSOCK_DRIVER, VSOCK_SLOT};
 use crate::{snapshot::MAX_STATE, vmm::Monitor};
 
 /// The controller, as an argument of `-device`.
-pub const LENDER: &str = "virtio-scsi-device,id=lender,bus=virtio-mmio-bus.1";
-const LENDER_SLOT: &str = "virtio-mmio-bus.1";
+pub const LENDER: &str = "virtio-scsi-device,id=lender,bus=virtio-mmio-bus.3";
+const LENDER_SLOT: &str = "virtio-mmio-bus.3";
 const LENDER_BUS: &str = "lender.0";
 
 const PATIENCE: Duration = Duration::from_secs(30);
