@@ -46,7 +46,8 @@ impl Network {
         let dns = bound(SocketType::DGRAM, DNS).map_err(Error::cannot("open the DNS stub"))?;
         let proxy = listener(PROXY).map_err(Error::cannot("open the proxy"))?;
         let catcher = listener(CATCHER).map_err(Error::cannot("open the catcher"))?;
-        let tap = socket(SocketType::RAW, Some(ipproto::TCP)).map_err(Error::cannot("open the tap"))?;
+        let tap =
+            socket(SocketType::RAW, Some(ipproto::TCP)).map_err(Error::cannot("open the tap"))?;
         filter::hold_syns(catcher.as_fd(), tap.as_fd()).map_err(Error::cannot("attach filters"))?;
         let steering = steering::attach(namespace.as_fd(), catcher.as_fd())
             .map_err(Error::cannot("steer connections"))?;

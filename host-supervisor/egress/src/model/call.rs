@@ -90,7 +90,12 @@ impl<'a> Call<'a> {
         finished
     }
 
-    fn prepare(&self, route: Option<&'a Route>, body: Bytes, transcript: &mut Transcript) -> Result<Prepared<'a>, String> {
+    fn prepare(
+        &self,
+        route: Option<&'a Route>,
+        body: Bytes,
+        transcript: &mut Transcript,
+    ) -> Result<Prepared<'a>, String> {
         let refused = |why| format!("the model proxy refused the request: {why}");
         let route = route.ok_or_else(|| refused("that is not a model of this task".to_owned()))?;
         let mut checked = guard::check(route, &body).map_err(refused)?;
@@ -99,7 +104,9 @@ impl<'a> Call<'a> {
         let (agent, request) = (self.agent, self.request);
         let answer = match &route.target {
             Target::Endpoint(endpoint) => Answer::Remote(endpoint, checked),
-            Target::Script(script) => Answer::Canned(script.answer(agent, request, &transcript.messages(0))?),
+            Target::Script(script) => {
+                Answer::Canned(script.answer(agent, request, &transcript.messages(0))?)
+            }
             Target::Replay(recording) => Answer::Canned(recording.answer(agent, request)?),
         };
         Ok(Prepared { route, input, answer })
@@ -116,11 +123,7 @@ impl<'a> Call<'a> {
         }
     }
 
-    async fn start(
-        &self,
-        provider: &str,
-        transcript: &mut Transcript,
-    ) -> Result<(), Stop> {
+    async fn start(&self, provider: &str, transcript: &mut Transcript) -> Result<(), Stop> {
         let (repeated, messages) = transcript.record();
         let started = Kind::ModelStarted(ModelStarted {
             model: self.model(),

@@ -31,7 +31,12 @@ struct Span {
 
 impl Transcript {
     /// Takes the list out of `request`, and puts it after the first `kept` items of the last.
-    pub fn extend(&mut self, route: &Route, kept: usize, request: &mut Checked) -> Result<(), String> {
+    pub fn extend(
+        &mut self,
+        route: &Route,
+        kept: usize,
+        request: &mut Checked,
+    ) -> Result<(), String> {
         let (api, model) = (route.spec.api, Some((route.spec.name.clone(), route.spec.api)));
         let (mut spans, mut held) = (0, 0);
         while let Some(span) = self.spans.get(spans).filter(|_| held < kept) {
@@ -82,7 +87,8 @@ impl Transcript {
     pub fn record(&mut self) -> (usize, Vec<Message>) {
         let listed = self.spans.iter().flat_map(|span| &span.hashes).copied();
         let hashes: Vec<_> = self.hash(&self.head).chain(listed).collect();
-        let repeated = self.recorded.iter().zip(&hashes).take_while(|(old, new)| old == new).count();
+        let repeated =
+            self.recorded.iter().zip(&hashes).take_while(|(old, new)| old == new).count();
         self.recorded = hashes;
         (repeated, self.messages(repeated))
     }
