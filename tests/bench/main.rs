@@ -1,5 +1,7 @@
-//! Benchmarks of how Skep scales. Each prints its figures, and fails if they miss their target.
+//! Benchmarks. `compare`, the default, sets Skep against Deep Agents. The others are long: each
+//! shows how Skep scales, and fails if it misses its target.
 
+mod compare;
 mod journal;
 mod queue;
 mod workspace;
@@ -9,7 +11,8 @@ use std::{env, process::ExitCode, time::Duration};
 /// A name, a default size, and what runs it.
 type Scenario = (&'static str, usize, fn(usize));
 
-const SCENARIOS: [Scenario; 3] = [
+const SCENARIOS: [Scenario; 4] = [
+    ("compare", 5, compare::against_deep_agents),
     ("journal", 1000, journal::grows_linearly),
     ("queue", 200, queue::drains_in_little_memory),
     ("workspace", 100_000, workspace::passes_in_flat_memory),
@@ -24,7 +27,7 @@ fn main() -> ExitCode {
         eprintln!("usage: tests/bench/run {}", all.join(" "));
         return ExitCode::from(2);
     };
-    for (_, size, run) in if chosen.is_empty() { SCENARIOS.to_vec() } else { chosen } {
+    for (_, size, run) in if chosen.is_empty() { SCENARIOS[..1].to_vec() } else { chosen } {
         run(size);
     }
     ExitCode::SUCCESS
