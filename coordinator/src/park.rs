@@ -3,7 +3,7 @@
 
 use std::{
     fs::{self, File},
-    io,
+    hint, io,
     os::unix::fs::FileExt,
     path::Path,
     thread,
@@ -20,6 +20,8 @@ use crate::{
 };
 
 const VSOCK_DRIVER: &str = "/sys/bus/virtio/drivers/vmw_vsock_virtio_transport";
+/// More than a boot frees, and less than the smallest VM has free.
+const SCRUBBED: usize = 64 << 20;
 const POLL: Duration = Duration::from_millis(1);
 
 /// Returns at once on a task's disk. In a template it returns only in the clones.
@@ -33,6 +35,7 @@ pub fn if_template() -> Result<()> {
     };
     mount("sysfs", "/sys", MountFlags::empty(), c"")?;
     let vsock = unplugs.then(unplug).transpose().context("let go of the vsock device")?;
+    scrub();
     wait().context("wait to be restored")?;
     // From the processor, for what init itself draws. The host's entropy follows in `Begin`.
     sys::random::stir().context("seed the random number generator")?;
@@ -53,6 +56,16 @@ fn unplug() -> io::Result<String> {
     let device = names.into_iter().find(|name| name.starts_with("virtio"));
     let device = device.ok_or(io::ErrorKind::NotFound)?;
     fs::write(Path::new(VSOCK_DRIVER).join("unbind"), &device).map(|()| device)
+}
+
+/// The pages that the boot has freed are the first to be handed out again, and come blank. Blank
+/// pages take no room in a snapshot or in its clones.
+fn scrub() {
+    let mut memory = vec![0_u8; SCRUBBED];
+    for byte in memory.iter_mut().step_by(rustix::param::page_size()) {
+        *byte = hint::black_box(0);
+    }
+    hint::black_box(memory);
 }
 
 fn wait() -> io::Result<()> {

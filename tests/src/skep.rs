@@ -114,7 +114,16 @@ impl Skep {
     #[must_use]
     pub fn own_cache(self) -> Self {
         let copy = self.path("cache");
-        on_host(Command::new("cp").args(["-aT", "--reflink=auto"]).arg(cache()).arg(&copy));
+        let entries = |folder| fs::read_dir(folder).into_iter().flatten().flatten();
+        let parts = entries(cache()).filter(|part| part.file_name() != "snapshots");
+        let parts = parts.map(|part| part.path());
+        fs::create_dir_all(copy.join("snapshots")).expect("a new folder");
+        on_host(Command::new("cp").args(["-a", "--reflink=auto", "-t"]).arg(&copy).args(parts));
+        // Other tests add and remove snapshots meanwhile. The last that was used is enough.
+        let used = |file: &fs::DirEntry| file.metadata().and_then(|file| file.modified()).ok();
+        if let Some(last) = entries(cache().join("snapshots")).max_by_key(used) {
+            fs::copy(last.path(), copy.join("snapshots").join(last.file_name())).ok();
+        }
         self.env("SKEP_CACHE", copy)
     }
 

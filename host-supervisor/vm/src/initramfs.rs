@@ -1,15 +1,18 @@
 //! The boot image: the guest program and the kernel's modules, as a `newc` cpio archive.
 //!
-//! It is put together in memory at each start. That is quicker than hashing it for a cache, and it
-//! cannot be stale.
+//! It is put together in memory for each cold boot, so it cannot be stale, and a supervisor whose
+//! VMs are restored never holds it.
 
 use std::{
+    collections::BTreeSet,
     fs::{self, File},
     io::{self, Write},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use rustix::fs::{MemfdFlags, SealFlags};
+
+use crate::snapshot::stamp;
 
 const FOLDER: u32 = 0o040_755;
 const PROGRAM: u32 = 0o100_755;
@@ -19,8 +22,31 @@ const CHARACTER_DEVICE: u32 = 0o020_600;
 const NO_DEVICE: [u32; 2] = [0, 0];
 const CONSOLE: [u32; 2] = [5, 1];
 
-/// The boot image as a sealed file, so that no VM can change it for the next.
-pub fn build(init: &[u8], modules: &Path) -> io::Result<File> {
+/// What the boot image is made of.
+#[derive(Debug)]
+pub struct Initramfs {
+    init: &'static [u8],
+    modules: PathBuf,
+    /// Differs whenever the content does.
+    pub fingerprint: String,
+}
+
+impl Initramfs {
+    pub fn new(init: &'static [u8], modules: &Path) -> io::Result<Self> {
+        let stamped = |file: fs::DirEntry| (file.file_name(), stamp(&file.path()));
+        let files = fs::read_dir(modules)?.map(|file| file.map(stamped));
+        let files = files.collect::<io::Result<BTreeSet<_>>>()?;
+        let fingerprint = format!("{} {} {files:?}", init.len(), crc32fast::hash(init));
+        Ok(Self { init, modules: modules.to_owned(), fingerprint })
+    }
+
+    /// The boot image as a sealed file.
+    pub fn pack(&self) -> io::Result<File> {
+        build(self.init, &self.modules)
+    }
+}
+
+fn build(init: &[u8], modules: &Path) -> io::Result<File> {
     let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
     let mut archive = File::from(rustix::fs::memfd_create("skep-initramfs", flags)?);
     append(&mut archive, "init", PROGRAM, NO_DEVICE, init)?;

@@ -1,7 +1,6 @@
 //! This host, ready to launch VMs.
 
 use std::{
-    fs::File,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -11,7 +10,8 @@ use crate::{
     cache::Cache,
     disk,
     error::Context,
-    initramfs, isolation,
+    initramfs::Initramfs,
+    isolation,
     keeper::Origin,
     program,
     qemu::Qemu,
@@ -73,9 +73,7 @@ pub(crate) struct Boot {
     pub cache: Cache,
     pub vmm: Box<dyn Vmm>,
     pub kernel: PathBuf,
-    pub initramfs: File,
-    /// Tells the guest program from others: its length and checksum.
-    pub guest: (usize, u32),
+    pub initramfs: Initramfs,
 }
 
 /// This host, ready to launch VMs.
@@ -98,14 +96,13 @@ impl Machine {
         let image = cache.default_image()?;
 
         let modules = kernel.with_file_name("modules");
-        let initramfs = initramfs::build(guest_program, &modules).cannot("pack", modules)?;
+        let initramfs = Initramfs::new(guest_program, &modules).cannot("read", modules)?;
         let isolation = isolation::detect(&cache, &qemu, &kernel);
         let vmm: Box<dyn Vmm> = match vmm.settle(&cache, &isolation)? {
             Some(firecracker) => Box::new(firecracker),
             None => Box::new(Qemu::new(qemu, vsock_device, isolation.level)),
         };
-        let guest = (guest_program.len(), crc32fast::hash(guest_program));
-        let boot = Arc::new(Boot { cache, vmm, kernel, initramfs, guest });
+        let boot = Arc::new(Boot { cache, vmm, kernel, initramfs });
         Ok(Self { boot, image, isolation })
     }
 

@@ -7,7 +7,7 @@ use std::{
     io::{self, PipeWriter},
 };
 
-use crate::{Error, VmConfig, keeper::Process, run_dir::RunDir};
+use crate::{Error, VmConfig, initramfs::Initramfs, keeper::Process, run_dir::RunDir};
 
 /// A program that runs VMs.
 pub(crate) trait Vmm: fmt::Debug + Send + Sync {
@@ -30,7 +30,7 @@ pub(crate) trait Vmm: fmt::Debug + Send + Sync {
 pub(crate) struct Parts<'a> {
     pub config: &'a VmConfig,
     pub kernel: &'a File,
-    pub initramfs: &'a File,
+    pub initramfs: &'a Initramfs,
     pub image: &'a File,
     /// Locked for as long as any process has this descriptor. A snapshot is restored on another
     /// disk than it was saved with, of the same size.

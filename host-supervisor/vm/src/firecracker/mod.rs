@@ -77,7 +77,7 @@ impl Firecracker {
             let mut config = in_memory(CONFIG)?;
             config.write_all(describe(parts.config).to_string().as_bytes())?;
             room.lend(KERNEL, parts.kernel, Access::Read)?;
-            room.share(INITRAMFS, parts.initramfs)?.send()?;
+            room.share(INITRAMFS, &parts.initramfs.pack()?)?.send()?;
             room.share(CONFIG, &config)?.send()?;
             args.extend(["--config-file", CONFIG]);
         }

@@ -132,7 +132,7 @@ impl Qemu {
             qemu.args(["-incoming", "defer"]);
         } else {
             self.add_kernel(&mut qemu, parts.kernel)?;
-            let initramfs = qemu.pass(parts.initramfs.as_fd())?;
+            let initramfs = qemu.pass(parts.initramfs.pack()?.as_fd())?;
             qemu.args(["-initrd", &format!("/proc/self/fd/{initramfs}")]);
             let device = format!("{VSOCK_DRIVER},id=vsock,chardev=vsock,bus={VSOCK_SLOT}");
             qemu.args(["-device", &device]);

@@ -171,7 +171,8 @@ async fn off_thread<T: Send + 'static>(
 /// Named after all that a snapshot rests on, so that a stale one is never found.
 fn place(boot: &Boot, shape: &Shape) -> Place {
     let files = [&boot.kernel, &boot.cache.image_path(&shape.image)].map(|path| stamp(path));
-    let basis = (boot.vmm.name(), boot.vmm.fingerprint(), processor(), boot.guest, files, shape);
+    let guest = &boot.initramfs.fingerprint;
+    let basis = (boot.vmm.name(), boot.vmm.fingerprint(), processor(), guest, files, shape);
     let key = Sha256::digest(format!("{} {basis:?}", env!("CARGO_PKG_VERSION")));
     Place::new(&boot.cache.snapshots(), &hex::encode(&key[..12]))
 }
