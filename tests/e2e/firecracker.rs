@@ -18,9 +18,10 @@ fn stand_in(version: &str) -> String {
 
 fn reported(skep: &Skep) -> String {
     let doctor = skep.command(["doctor", "--json"]).env("SKEP_VMM", "qemu");
-    let report: Value = doctor.finish().ok().parse().unwrap();
-    let mut checks = report["checks"].as_array().unwrap().iter();
-    text(&checks.find(|check| check["name"] == "firecracker").unwrap()["detail"]).to_owned()
+    let report: Value = doctor.finish().ok().parse().expect("JSON");
+    let mut checks = report["checks"].as_array().expect("checks").iter();
+    text(&checks.find(|check| check["name"] == "firecracker").expect("its check")["detail"])
+        .to_owned()
 }
 
 #[test]

@@ -40,13 +40,13 @@ enum Guard {
         jail: Box<Jail>,
         _program: File,
     },
-    Jailer(Jailer),
+    Jailer(Box<Jailer>),
 }
 
 impl<'a> Room<'a> {
     pub fn new(firecracker: &Firecracker, run_dir: &'a RunDir) -> io::Result<Self> {
         let guard = if let Some(jailer) = &firecracker.jailer {
-            Guard::Jailer(Jailer::new(jailer, &firecracker.program, &real_path(run_dir)?)?)
+            Guard::Jailer(Jailer::new(jailer, &firecracker.program, &real_path(run_dir)?)?.into())
         } else {
             let program = File::open(&firecracker.program)?;
             let mut jail = Jail::new(&by_descriptor(&program), Role::Firecracker)?;
