@@ -49,7 +49,8 @@ fn run_the_core(vmm: &str, firecracker: Option<&Path>, guard: &str) {
     .agent("Top", [sh("sed -i 1s/1/top/ shared"), say("Edited")])
     .agent("Bottom", [sh("sed -i 9s/9/bottom/ shared"), say("Edited")]);
 
-    let skep = Skep::with(&model).own_cache().settings("memory = '256M'\ndisk = '128M'\n");
+    let skep =
+        Skep::with(&model).own_cache().settings("memory = '256M'\ndisk = '128M'\ncpus = 1\n");
     skep.write("in/note", "in\n");
     // Firecracker must be chosen unasked. The shared cache may hold one, so QEMU is asked for.
     let skep = if firecracker.is_some() { skep } else { skep.env("SKEP_VMM", vmm) };
@@ -66,8 +67,8 @@ fn run_the_core(vmm: &str, firecracker: Option<&Path>, guard: &str) {
     assert_confined_on_kvm(&run.descendant(vmm), guard);
 
     // The VM is paused while its disk is copied.
-    let last = run.events_so_far().of("tool.finished").pop().unwrap()["seq"].to_string();
-    let fork = skep.command(["fork", task, "--at", &last]).finish().ok();
+    let merged = run.wait_until("tool.finished", |it| it.to_string().contains(r"top\nbottom"));
+    let fork = skep.command(["fork", task, "--at", &merged["seq"].to_string()]).finish().ok();
 
     let helpers = run.process().descendants();
     run.signal(Signal::KILL);
