@@ -43,12 +43,12 @@ pub struct Run {
     pub events: Events,
 }
 
-/// Runs Skep on a workspace of so many files. Every call must succeed.
+/// Runs Skep on a workspace of so many empty files. Every call must succeed.
 pub fn skep(steps: Vec<Step>, files: usize) -> Run {
     let server = Server::start(steps, Delivery::Streamed);
     let skep = server.installation();
     for number in 0..files {
-        skep.write(format!("in/{}/{number}", number / 200), number.to_string());
+        skep.write(format!("in/{}/{number}", number / 200), "");
     }
     let run = skep.run(PROMPT).args((files > 0).then_some("--dir=in"));
     let launched = SystemTime::now();

@@ -71,6 +71,9 @@ pub fn against_deep_agents(rounds: usize) {
     }
     teams.ours.iter().for_each(|run| assert_merged(run, WORKERS));
 
+    if teams.ours.iter().chain(&steps.ours).any(|it| it.events.one("vm.ready")["start"] == "cold") {
+        println!("Some VMs booted cold, for want of a snapshot.\n");
+    }
     samples::head();
     steps.print("`skep run`, process start to first model request", Timing::start, 0.4);
     warm_against_cold(rounds);
