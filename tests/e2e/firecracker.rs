@@ -57,7 +57,7 @@ fn a_download_is_installed_only_if_it_has_the_digest() {
 fn an_unsuitable_binary_or_choice_is_refused_and_changes_nothing() {
     let skep = installation();
     let demand = skep.command(["run", "--model", "script:s.toml", "Hello"]);
-    skep.write("s.toml", "");
+    skep.write("s.toml", "[[step]]\ntext = \"Hello\"\n");
     assert_has(demand.env("SKEP_VMM", "firecracker").finish().exited(2).stderr, "Firecracker");
     assert_has(skep.command(["doctor"]).env("SKEP_VMM", "xen").finish().exited(2).stderr, "qemu");
 
