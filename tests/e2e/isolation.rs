@@ -30,7 +30,7 @@ fn the_guest_has_its_own_kernel_no_network_card_and_no_key() {
     run.until("the last request", || asked.is_open().then_some(()));
 
     let memory = memory_of(&run.descendant("qemu"));
-    let holds = |text| Command::new("grep").args(["-qaF", text]).arg(&memory).status().unwrap();
+    let holds = |text| Command::new("grep").args(["-qzF", text]).arg(&memory).status().unwrap();
     assert_eq!(holds("A prompt to find in memory").code(), Some(0));
     assert_eq!(holds(KEY).code(), Some(1), "the key is in the guest's memory");
     searched.open();

@@ -4,8 +4,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use skep_tests::*;
 
-/// Prints the KiB that the agent's process holds.
-const AGENT_MEMORY: &str = "awk '/RssAnon/ { print \"memory\", $2 }' /proc/1/status";
+/// Prints the KiB that all of the guest's processes hold.
+const GUEST_MEMORY: &str = "awk '/AnonPages/ { print \"memory\", $2 }' /proc/meminfo";
 
 #[test]
 fn a_thousand_steps_fit_a_window_of_8000_tokens_in_flat_memory() {
@@ -19,7 +19,7 @@ fn a_thousand_steps_fit_a_window_of_8000_tokens_in_flat_memory() {
         let count = execute(&format!("echo {step} >> ledger; printf 'counted %d%0200d' {step} 0"));
         let read = call("read_file", json!({"file_path": "ledger", "limit": 1}));
         if let Some((_, reached, measured)) = held.iter().find(|pause| pause.0 == step) {
-            return count.and(execute(AGENT_MEMORY)).opens(reached).when(measured);
+            return count.and(execute(GUEST_MEMORY)).opens(reached).when(measured);
         }
         match step {
             1001 => {
@@ -36,7 +36,13 @@ fn a_thousand_steps_fit_a_window_of_8000_tokens_in_flat_memory() {
     let skep = Skep::with(&model).settings("[models.test-model]\ncontext_window = 8000\n");
     let run = skep.run("Count to 1,000").args(["--out", "out"]).spawn();
     let [early, late] = pauses.map(|(_, reached, measured)| {
-        run.until("the step to measure at", || reached.is_open().then_some(()));
+        // The deadline is for a stall, not for the whole distance.
+        while !reached.is_open() {
+            let goal = model.requests().len() + 100;
+            run.until("progress", || {
+                (reached.is_open() || model.requests().len() > goal).then_some(())
+            });
+        }
         let peak = run.process().peak_memory();
         measured.open();
         peak
@@ -53,10 +59,10 @@ fn a_thousand_steps_fit_a_window_of_8000_tokens_in_flat_memory() {
 
     let results = events.results("coordinator").into_iter();
     let sizes = results.filter_map(|it| it.strip_prefix("memory ")?.lines().next()?.parse().ok());
-    let agent: Vec<u64> = sizes.collect();
-    println!("steps 200 and 1,000: supervisor {early} and {late} bytes, agent {agent:?} KiB");
+    let guest: Vec<u64> = sizes.collect();
+    println!("steps 200 and 1,000: supervisor {early} and {late} bytes, guest {guest:?} KiB");
     assert!(late < early + (8 << 20), "the supervisor grew from {early} to {late} bytes");
-    assert!(agent[1] < agent[0] + 512, "the agent grew: {agent:?} KiB");
+    assert!(guest[1] < guest[0] + 1024, "the guest grew: {guest:?} KiB");
 }
 
 #[test]
@@ -78,7 +84,7 @@ fn endless_overflow_and_endless_repetition_each_end_with_their_name() {
     assert!(refused.len() > 1 && refused.is_sorted_by(|a, b| a > b), "{refused:?}");
 
     let repeat = events.by("worker-2");
-    assert_has(text(&repeat.one("message.added")["text"]), "repeating yourself");
+    assert_has(repeat.field("message.added", "text")[1], "repeating yourself");
     assert_eq!(repeat.one("limit.hit")["limit"], "repetition");
     assert_eq!(repeat.one("agent.finished")["status"], "limit");
 }

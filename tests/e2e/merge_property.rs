@@ -46,10 +46,12 @@ fn random_commands(random: &mut Rng, count: usize) -> String {
 fn with_one_worker_the_merged_workspace_is_that_workers_view() {
     const VIEW: &str =
         "{ find . -printf '%p %y %m %l\\n'; find . -type f -exec cksum {} +; } | sort";
+    // An overlay records these as redirects and opaque folders, which chance may never bring about.
+    const SWAP_AND_REPLACE: &str = "mv a t; mv b a; mv t b; rm -r b/a; mkdir b/a; touch b/a/c";
     const ROUNDS: usize = 8;
     let mut random = seeded();
     let rounds = (1..=ROUNDS).flat_map(|round| {
-        let own = execute(&random_commands(&mut random, 5));
+        let own = execute(&random_commands(&mut random, if round == 1 { 0 } else { 5 }));
         [
             own,
             task(&format!("Round {round}")).gives(r#""status":"completed""#).lacks(CONFLICT),
@@ -58,7 +60,11 @@ fn with_one_worker_the_merged_workspace_is_that_workers_view() {
     });
     let mut model = Model::new(rounds.chain([say("Done")]));
     for round in 1..=ROUNDS {
-        let steps = [execute(&random_commands(&mut random, 12)), sh(VIEW), say("Done")];
+        let change = match round {
+            1 => sh(SWAP_AND_REPLACE),
+            _ => execute(&random_commands(&mut random, 12)),
+        };
+        let steps = [change, sh(VIEW), say("Done")];
         model = model.agent(&format!("Round {round}"), steps);
     }
     let skep = Skep::with(&model);

@@ -98,7 +98,7 @@ fn assert_is_the_trace_of(spans: &[Span], events: &Events) {
     for agent in of("invoke_agent") {
         let id = text(&agent.attributes["gen_ai.agent.id"]);
         let above = parent(agent).map(|span| span.name.as_str());
-        assert_eq!(above, (id != "coordinator").then_some("execute_tool task"), "{id}");
+        assert_eq!(above, Some(if id == "coordinator" { "turn 1" } else { "execute_tool task" }));
         for (operation, start) in [("chat", "model.started"), ("execute_tool", "tool.started")] {
             let children = of(operation).into_iter().filter(|span| span.parent == agent.id);
             assert_eq!(children.count(), events.by(id).of(start).len(), "{operation} of {id}");

@@ -61,16 +61,16 @@ fn commands_end_when_they_should_and_leave_only_what_they_should() {
         execute("kill -KILL $$").gives("[killed by signal 9]"),
         execute("yes").with("timeout", 2).gives("bytes omitted").gives("[timed out"),
         // More than all of the VM's memory.
-        sh("echo first; head -c 300M /dev/zero | tr '\\0' x; echo last")
-            .gives("first\nx")
-            .gives("xlast")
+        sh("echo first; yes $(printf %01000d 0) | head -c 200M; echo last")
+            .gives("first\n000")
+            .gives("last\n")
             .gives("bytes omitted"),
         sh("seq 200000").gives("1\n2\n").gives("200000\n").gives("the whole output is in /var/"),
         sh("seq 200000 | cmp - \"$(ls -t /var/lib/skep/output/* | head -n 1)\""),
         execute("kill -KILL -1; kill -KILL 1; echo survived").gives("survived"),
         say("Ran"),
     ]);
-    let events = Skep::with(&model).run("Run").args(["--memory", "256M"]).finish().completed();
+    let events = Skep::with(&model).run("Run").args(["--memory", "192M"]).finish().completed();
     assert!(events.results("coordinator").iter().all(|result| result.len() < 100_000));
     assert!(events.of("limit.hit").is_empty(), "{events:?}");
 }

@@ -2,6 +2,8 @@
 
 use skep_tests::*;
 
+use crate::merge::settle;
+
 #[test]
 fn a_workers_failure_is_only_its_own() {
     let refused = http_error(400, "this model is out of order");
@@ -56,6 +58,7 @@ fn background_workers_can_be_listed_told_interrupted_and_awaited() {
         call("interrupt_worker", json!({"worker": "worker-2"})).gives("cancelled").opens(&told),
         call("wait_workers", json!({"workers": ["worker-1"]})).gives(r#""merge":"merged""#),
         sh("ls; sed -n '5p;95p' shared").prints("shared\nworker\ncoordinator"),
+        settle(2, "discard").gives("unfinished"),
         call("message_worker", json!({"worker": "worker-9", "text": "Hello"})).gives("worker-9"),
         say("Managed"),
     ])

@@ -258,7 +258,8 @@ impl Skep {
     pub fn assert_never_stored(&self, secret: &str) {
         // `tar` leaves out the holes of a sparse disk.
         let search = r#"tar --sparse -cf - . | LC_ALL=C grep -qzF -- "$0""#;
-        let found = Command::new("sh").args(["-c", search, secret]).current_dir(self.home()).output();
+        let found =
+            Command::new("sh").args(["-c", search, secret]).current_dir(self.home()).output();
         let found = found.expect("a data folder");
         assert!(found.status.code() == Some(1), "the secret is stored: {found:?}");
     }
