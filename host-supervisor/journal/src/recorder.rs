@@ -113,9 +113,9 @@ impl Recorder {
 pub(crate) fn append(connection: &Connection, mut event: Event) -> Result<(u64, usize), Error> {
     let mut progress = tasks::progress(connection, event.task)?;
     event.seq = progress.seq + 1;
-    progress.apply(&event);
-
     let (task, json) = (event.task.to_string(), serde_json::to_string(&event)?);
+    progress.apply(&event, json.len());
+
     connection
         .prepare_cached("INSERT INTO events (task, seq, json) VALUES (?, ?, ?)")?
         .execute((&task, event.seq.cast_signed(), &json))?;

@@ -74,6 +74,8 @@ pub struct Progress {
     pub turn: u32,
     /// Whether that turn has yet to finish.
     pub running: bool,
+    /// Bytes of that turn's events, over all its resumes.
+    pub turn_bytes: u64,
     /// What all turns used.
     pub usage: Usage,
     /// The `seq` of the last `turn.finished`.
@@ -81,14 +83,20 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub(crate) fn apply(&mut self, event: &Event) {
+    pub(crate) fn apply(&mut self, event: &Event, size: usize) {
         (self.seq, self.updated) = (event.seq, Some(event.time));
         match &event.kind {
-            Kind::TurnStarted(started) => (self.turn, self.running) = (started.turn, true),
+            Kind::TurnStarted(started) => {
+                (self.turn, self.running) = (started.turn, true);
+                if !started.resumed {
+                    self.turn_bytes = 0;
+                }
+            }
             Kind::TurnFinished(_) => (self.running, self.finished_at) = (false, Some(event.seq)),
             Kind::ModelFinished(finished) => self.usage += finished.usage,
             _ => {}
         }
+        self.turn_bytes += size as u64;
     }
 }
 

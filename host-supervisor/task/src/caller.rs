@@ -52,10 +52,31 @@ impl Caller {
         (self.role != Role::Admin).then_some(&self.team)
     }
 
+    /// A token that is held to a list of destinations must not be able to approve its way past it.
+    pub(crate) fn may_allow_connections(&self) -> Result<(), Error> {
+        let Requester::Client(Grants { allow: Some(_), .. }) = self.requester else {
+            return Ok(());
+        };
+        Err(Code::Forbidden.because(format!("the token {:?} has its own `allow` list, so it can deny a connection but not approve one", self.name)))
+    }
+
     pub(crate) fn may_act(&self) -> Result<(), Error> {
         if self.role != Role::Observe {
             return Ok(());
         }
         Err(Code::Forbidden.because(format!("the token {:?} may only observe", self.name)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_token_with_a_list_of_its_own_cannot_approve_more() {
+        let grants = Grants { allow: Some(vec!["a.test".to_owned()]), secrets: vec![] };
+        let held = Caller { requester: Requester::Client(grants), ..Caller::admin("held") };
+        assert_eq!(held.may_allow_connections().unwrap_err().code, Code::Forbidden);
+        assert_eq!(Caller::admin("free").may_allow_connections(), Ok(()));
     }
 }

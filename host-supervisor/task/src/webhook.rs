@@ -24,7 +24,7 @@ pub(crate) struct WebhookSettings {
     url: Url,
     /// The variable or the file that holds the signing secret.
     env: Option<String>,
-    file: Option<PathBuf>,
+    pub file: Option<PathBuf>,
 }
 
 pub(crate) struct Webhook {

@@ -148,7 +148,7 @@ impl Watch<'_> {
         if saved && let Some(thinned) = self.turn.recollection.take_thinned() {
             self.guest.writer.queue(&Command::Forget(thinned), &[])?;
         }
-        if self.turn.recorder.written() > self.plan.max_output.0 {
+        if self.turn.output() > self.plan.max_output {
             let message =
                 format!("the turn's events reached the output limit of {}", self.plan.max_output);
             return Err(Breach::Limit(LimitHit { limit: Limit::Output, message }));

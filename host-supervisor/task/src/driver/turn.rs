@@ -35,13 +35,21 @@ pub(super) struct OpenTurn {
     pub spec: Spec,
     pub recorder: Recorder,
     pub recollection: Recollection,
+    /// Bytes of its events from before it was interrupted.
+    earlier_output: u64,
 }
 
 impl OpenTurn {
     pub(super) async fn read(core: &Core, task: TaskId) -> Result<Self, Error> {
-        let spec = Spec::of(&core.journal.task(task).await?)?;
+        let row = core.journal.task(task).await?;
+        let (spec, earlier_output) = (Spec::of(&row)?, row.progress.turn_bytes);
         let recollection = Recollection::read(&core.journal, task, u64::MAX).await?;
-        Ok(Self { spec, recorder: core.journal.recorder(task), recollection })
+        Ok(Self { spec, recorder: core.journal.recorder(task), recollection, earlier_output })
+    }
+
+    /// Bytes of all its events.
+    pub(super) fn output(&self) -> Size {
+        Size(self.earlier_output + self.recorder.written())
     }
 
     pub(super) async fn record(&self, kind: Kind) -> Result<u64, Error> {
@@ -57,6 +65,9 @@ impl Driver {
         words: Option<String>,
     ) -> Result<OpenTurn, Error> {
         let mut turn = OpenTurn::read(&self.core, self.task).await?;
+        if words.is_some() {
+            turn.earlier_output = 0;
+        }
         let last = &turn.recollection.turn;
         let started = TurnStarted {
             turn: last.number + u32::from(words.is_some()),

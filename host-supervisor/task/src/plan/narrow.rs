@@ -66,6 +66,13 @@ fn check_limits(asked: &Options, operator: &Options) -> Result<(), Error> {
             "read_only and writable would open paths that the operator made read-only",
         ));
     }
+    let operators =
+        |name: &&String| operator.workers.as_ref().is_some_and(|types| types.contains_key(*name));
+    if let Some(name) = asked.workers.iter().flat_map(|types| types.keys()).find(operators) {
+        return Err(forbidden(format!(
+            "the worker type {name:?} is the operator's: choose another name"
+        )));
+    }
     if operator.disposable == Some(true) && asked.disposable == Some(false) {
         return Err(forbidden("the operator makes every task disposable"));
     }
@@ -119,7 +126,7 @@ mod tests {
     use super::*;
 
     const POLICY: &str = "model = 'a'\nmemory = '1G'\nmax_cost = 2.0\nread_only = ['data']\n\
-                          secret = ['KEY@example.org']\n[models.b]";
+                          secret = ['KEY@example.org']\n[models.b]\n[workers.theirs]";
 
     fn admit_as(requester: &Requester, asked: Value) -> Result<Options, Error> {
         let settings = Settings::example(POLICY, &[]).unwrap();
@@ -139,6 +146,7 @@ mod tests {
             json!({"read_only": []}),
             json!({"writable": ["data/x"]}),
             json!({"model": "c"}),
+            json!({"workers": {"theirs": {}}}),
             json!({"model": "script:/etc/passwd"}),
             json!({"workers": {"w": {"model": "c"}}}),
         ] {

@@ -31,6 +31,19 @@ pub(super) struct Tables {
     pub tokens: BTreeMap<String, TokenSettings>,
 }
 
+impl Tables {
+    fn paths(&mut self) -> impl Iterator<Item = &mut Option<PathBuf>> {
+        let of_tokens = self.tokens.values_mut().flat_map(|token| {
+            token.webhook.iter_mut().map(|hook| &mut hook.file).chain([&mut token.file])
+        });
+        [&mut self.serve.tls_cert, &mut self.serve.tls_key]
+            .into_iter()
+            .chain(self.webhook.iter_mut().map(|hook| &mut hook.file))
+            .chain(self.secrets.values_mut().map(|secret| &mut secret.file))
+            .chain(of_tokens)
+    }
+}
+
 /// The `[serve]` table.
 #[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -94,13 +107,18 @@ pub(super) fn read(path: &Path) -> Result<(Options, Tables), Error> {
         Code::Invalid.because(format!("cannot read {}: {error}", path.display()))
     })?;
     let text = skep_shared::text::decode(&bytes);
-    let (mut options, tables) = parse(&text).map_err(|error| {
+    let (mut options, mut tables) = parse(&text).map_err(|error| {
         let before = text.bytes().take(error.span().map_or(0, |span| span.start));
         let line = 1 + before.filter(|&byte| byte == b'\n').count();
         Code::Invalid.because(format!("{}, line {line}: {}", path.display(), error.message()))
     })?;
+    // Paths are relative to the file that names them.
+    let folder = path.with_file_name("");
     if let Some(script) = options.model.as_deref().and_then(ModelChoice::script_path) {
-        options.model = Some(format!("script:{}", path.with_file_name("").join(script).display()));
+        options.model = Some(format!("script:{}", folder.join(script).display()));
+    }
+    for file in tables.paths().flatten() {
+        *file = folder.join(&*file);
     }
     Ok((options, tables))
 }

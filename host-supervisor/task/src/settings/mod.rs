@@ -202,6 +202,15 @@ mod tests {
     }
 
     #[test]
+    fn a_path_is_relative_to_the_file() {
+        let settings = Settings::example("[secrets.A]\nfile = 'a.txt'", &[]).unwrap();
+        assert_eq!(
+            settings.secrets["A"].file,
+            settings.file.map(|file| file.with_file_name("a.txt"))
+        );
+    }
+
+    #[test]
     fn keys_do_not_print() {
         let settings = Settings::example("", &[("OPENAI_API_KEY", "sk-1"), ("SKEP_TOKEN", "tk-1")]);
         let printed = format!("{settings:?}");

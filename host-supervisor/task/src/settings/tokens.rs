@@ -14,7 +14,7 @@ use crate::{Caller, Code, Error, caller::Role, webhook::WebhookSettings};
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct TokenSettings {
     env: Option<String>,
-    file: Option<PathBuf>,
+    pub file: Option<PathBuf>,
     role: Role,
     team: Option<String>,
     allow: Option<Vec<String>>,

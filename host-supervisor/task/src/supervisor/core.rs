@@ -85,7 +85,7 @@ impl Core {
         let core = Arc::new(Self {
             journal: Journal::open(&home.journal()?)?,
             outbound: outbound.map_err(|error| Code::Invalid.because(error))?,
-            tracer: Tracer::from_variables(&|name: &str| settings.env.get(name))
+            tracer: Tracer::from_variables(|name| settings.env.get(name))
                 .map_err(|error| Code::Invalid.because(error))?,
             queue: Queue::new(settings.serve.max_running),
             stopping: CancellationToken::new(),

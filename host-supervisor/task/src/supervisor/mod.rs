@@ -127,6 +127,9 @@ impl Supervisor {
     pub async fn approve(&self, caller: &Caller, decision: Approve) -> Result<(), Error> {
         let Approve { task, approval, allowed } = decision;
         let row = self.changeable(caller, task).await?;
+        if allowed {
+            caller.may_allow_connections()?;
+        }
         if !Recollection::read(&self.core.journal, task, u64::MAX)
             .await?
             .unfinished
