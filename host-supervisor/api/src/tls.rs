@@ -7,17 +7,10 @@ use std::{
 };
 
 use rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, ServerConfig,
-    SignatureScheme,
-    client::{
-        WebPkiServerVerifier,
-        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
-        verify_server_name,
-    },
-    crypto::{CryptoProvider, ring},
-    pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
-    server::ParsedCertificate,
+    ServerConfig,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
+use skep_egress::trust;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 /// Why TLS cannot be set up.
@@ -34,8 +27,8 @@ pub enum Error {
         cause: String,
     },
     /// The client has nothing to verify a server with.
-    #[error("no trusted certificates were found; set SSL_CERT_FILE to a PEM file that has some")]
-    NoRoots,
+    #[error("{0}")]
+    Client(String),
     /// The files were read, but make no configuration.
     #[error("the TLS certificate and key cannot be used together: {0}")]
     Unusable(#[from] rustls::Error),
@@ -55,84 +48,16 @@ pub fn acceptor(certificate: &Path, key: &Path) -> Result<TlsAcceptor, Error> {
         return Err(unreadable("certificate", certificate, &"it holds none"));
     }
     let key = PrivateKeyDer::from_pem_file(key).map_err(|error| unreadable("key", key, &error))?;
-    let config = ServerConfig::builder_with_provider(provider())
+    let config = ServerConfig::builder_with_provider(trust::provider())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(chain, key)?;
     Ok(Arc::new(config).into())
 }
 
-/// The client's end, which trusts these certificates.
+/// The client's end, which trusts these certificates beside the system's.
 pub(crate) fn connector(trusted: Vec<CertificateDer<'static>>) -> Result<TlsConnector, Error> {
-    let provider = provider();
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(trusted.iter().cloned());
-    let chains = WebPkiServerVerifier::builder_with_provider(roots.into(), Arc::clone(&provider))
-        .build()
-        .map_err(|_| Error::NoRoots)?;
-    let config = ClientConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()?
-        .dangerous()
-        .with_custom_certificate_verifier(Arc::new(Verifier { chains, trusted }))
-        .with_no_client_auth();
-    Ok(Arc::new(config).into())
-}
-
-#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds without CMake")]
-fn provider() -> Arc<CryptoProvider> {
-    ring::default_provider().into()
-}
-
-/// The usual verification, which also lets a server present a trusted certificate itself.
-/// `openssl req -x509` marks its certificates as authorities, and WebPKI refuses those as leaves.
-#[derive(Debug)]
-struct Verifier {
-    chains: Arc<WebPkiServerVerifier>,
-    trusted: Vec<CertificateDer<'static>>,
-}
-
-impl ServerCertVerifier for Verifier {
-    fn verify_server_cert(
-        &self,
-        leaf: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
-        ocsp: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        match self.chains.verify_server_cert(leaf, intermediates, name, ocsp, now) {
-            // Dates are checked before that mark, and have errors of their own.
-            Err(rustls::Error::InvalidCertificate(CertificateError::Other(_)))
-                if self.trusted.iter().any(|trusted| trusted == leaf) =>
-            {
-                verify_server_name(&ParsedCertificate::try_from(leaf)?, name)?;
-                Ok(ServerCertVerified::assertion())
-            }
-            verdict => verdict,
-        }
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.chains.verify_tls12_signature(message, certificate, signed)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.chains.verify_tls13_signature(message, certificate, signed)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.chains.supported_verify_schemes()
-    }
+    Ok(Arc::new(trust::client(&trusted).map_err(Error::Client)?).into())
 }
 
 #[cfg(test)]

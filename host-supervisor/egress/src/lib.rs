@@ -10,7 +10,7 @@ mod model;
 mod net;
 mod outbound;
 mod script;
-mod trust;
+pub mod trust;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -16,6 +16,7 @@ use rustls::{
 /// Where the system keeps its authorities, which stay trusted beside `SSL_CERT_FILE`'s.
 const SYSTEM_FOLDER: &str = "/etc/ssl/certs";
 
+/// The cryptography behind all of the host's TLS.
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds without CMake")]
 pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(ring::default_provider())
@@ -41,7 +42,7 @@ pub fn client(own: &[CertificateDer<'static>]) -> Result<ClientConfig, String> {
 }
 
 /// TLS that trusts nobody, for a client that only speaks plain HTTP and so needs no roots loaded.
-pub fn nobody() -> Result<ClientConfig, String> {
+pub(crate) fn nobody() -> Result<ClientConfig, String> {
     Ok(unverified_builder()?.with_root_certificates(RootCertStore::empty()).with_no_client_auth())
 }
 
