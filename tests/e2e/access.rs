@@ -7,12 +7,13 @@ const TOKENS: &str = "
 alice = { env = 'ALICE', team = 'data', allow = ['@docs'] }
 auditor = { env = 'AUDITOR', team = 'data', role = 'observe' }
 bob = { env = 'BOB' }
+carol = { env = 'CAROL', team = 'data' }
 ";
 
 /// An installation with `settings` and [`TOKENS`]. Each token's value is its name.
 fn with_tokens(model: &Model, settings: &str) -> Skep {
     let skep = Skep::with(model).settings(&format!("{settings}{TOKENS}"));
-    skep.env("ALICE", "alice").env("AUDITOR", "auditor").env("BOB", "bob")
+    skep.env("ALICE", "alice").env("AUDITOR", "auditor").env("BOB", "bob").env("CAROL", "carol")
 }
 
 #[track_caller]
@@ -104,12 +105,14 @@ fn only_a_tasks_team_sees_it_and_only_its_submitters_approve_its_connections() {
     }
     assert_eq!(bob.call("task.list", json!({}))["tasks"], json!([]));
 
+    // Alice is held to her list, which she must not be able to approve her way past.
+    assert_eq!(refusal(&mut alice, "task.approve", yes.clone()), "forbidden");
     assert_eq!(wanted.connections(), 0);
-    alice.call("task.approve", yes);
+    server.connect_as("carol").call("task.approve", yes);
     let no = next_question(false);
     server.connect().call("task.approve", no);
     let events = server.connect_as("alice").follow(&task).ended("completed");
-    assert_eq!(events.field("approval.decided", "by"), ["alice", "admin"]);
+    assert_eq!(events.field("approval.decided", "by"), ["carol", "admin"]);
     assert_eq!((wanted.connections(), unwanted.connections()), (1, 0));
 }
 
