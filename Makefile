@@ -19,7 +19,7 @@ lint: packages
 	.ci/lint
 
 test-peers: setup
-	tests/peers/run
+	tests/peers/run $(CHECKS)
 
 test-kvm: TARGETS := --tests
 test-kvm: setup
