@@ -148,6 +148,17 @@ pub enum Command {
     Serve(Serve),
     /// Print the JSON Schema of the API
     Schema,
+    /// Print the script that completes skep's commands in a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+    /// Print the man page
+    Man {
+        /// Write a page for each command into this folder instead
+        #[arg(long, value_name = "DIR")]
+        out: Option<PathBuf>,
+    },
 }
 
 #[derive(Args)]
@@ -237,20 +248,4 @@ pub struct Serve {
 }
 
 #[cfg(test)]
-mod tests {
-    use clap::CommandFactory;
-
-    use super::*;
-
-    #[test]
-    fn every_command_and_flag_is_in_the_docs() {
-        let docs = include_str!("../../docs/cli.md");
-        Cli::command().debug_assert();
-        for command in Cli::command().get_subcommands() {
-            assert!(docs.contains(&format!("`skep {command}")), "{command}");
-            for flag in command.get_arguments().filter_map(clap::Arg::get_long) {
-                assert!(docs.contains(&format!("--{flag}")), "--{flag}");
-            }
-        }
-    }
-}
+mod tests;

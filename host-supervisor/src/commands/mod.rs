@@ -2,6 +2,7 @@
 
 mod files;
 mod machine;
+mod manual;
 mod reports;
 mod serve;
 mod tasks;
@@ -34,6 +35,8 @@ pub async fn run(command: Command, session: &Session) -> Result<Exit> {
         Command::Replay { id, format } => reports::replay(session, id, format).await,
         Command::Audit { id, format } => reports::audit(session, id, format).await,
         Command::Serve(serve) => serve::serve(session, serve).await,
+        Command::Completions { shell } => manual::completions(shell),
+        Command::Man { out } => manual::man(out.as_deref()),
         Command::Schema => {
             output::json(&format!("{:#}", skep_api::protocol::schema())).map(|_| Exit::Success)
         }

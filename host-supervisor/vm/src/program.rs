@@ -39,9 +39,21 @@ impl Program {
     }
 }
 
-/// `PATH` and then the `sbin` folders, which Debian leaves out for users who are not root.
+/// The helpers that a release carries, then `PATH`, then the `sbin` folders, which Debian leaves out
+/// for users who are not root.
 pub fn search_path() -> OsString {
-    let mut path = env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
+    let mut path = OsString::new();
+    if let Some(helpers) = packaged_helpers() {
+        path.push(helpers);
+        path.push(":");
+    }
+    path.push(env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into()));
     path.push(":/usr/local/sbin:/usr/sbin:/sbin");
     path
+}
+
+/// `PREFIX/libexec/skep`, if this program is `PREFIX/bin/skep` and there is such a folder.
+fn packaged_helpers() -> Option<PathBuf> {
+    let folder = env::current_exe().ok()?.parent()?.parent()?.join("libexec/skep");
+    folder.is_dir().then_some(folder)
 }
