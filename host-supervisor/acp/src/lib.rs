@@ -1,0 +1,1 @@
+//! Tasks as sessions of the Agent Client Protocol.

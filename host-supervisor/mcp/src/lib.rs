@@ -1,0 +1,1 @@
+//! Tasks and sandboxes as tools of the Model Context Protocol.
