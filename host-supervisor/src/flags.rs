@@ -23,6 +23,9 @@ pub struct Flags {
     /// A JSON Schema that the answer must meet
     #[arg(long, value_name = "FILE", help_heading = "Model")]
     output_schema: Option<PathBuf>,
+    /// Let commands call the model too, at $OPENAI_BASE_URL or $ANTHROPIC_BASE_URL
+    #[arg(long, help_heading = "Model")]
+    model_access: bool,
 
     /// The root image
     #[arg(long, value_name = "NAME", help_heading = "Sandbox")]
@@ -105,6 +108,7 @@ impl Flags {
             model: self.model,
             api: self.api,
             instructions: self.instructions,
+            model_access: self.model_access.then_some(true),
             image: self.image,
             read_only: given(self.read_only),
             writable: given(self.writable),

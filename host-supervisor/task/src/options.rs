@@ -64,6 +64,10 @@ options! {
     max_output: Size,
     /// Allowed destinations: `HOST[:PORT]`, `*.example.org`, or `@list` from the settings.
     allow: Vec<String>,
+    /// Narrows all that is allowed to these hosts; an empty list leaves no network.
+    restrict: Vec<String>,
+    /// Whether commands can call the model through the proxy, as an agent does.
+    model_access: bool,
     /// Pinned names: `NAME=IP`.
     resolve: Vec<String>,
     /// Secrets: `VAR@HOST[:PORT]`, or the name of one in the settings.

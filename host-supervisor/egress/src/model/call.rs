@@ -41,14 +41,34 @@ enum Answer<'a> {
 
 pub struct Call<'a> {
     pub proxy: &'a Shared,
-    pub agent: AgentId,
+    /// Whose call, unless a command makes it.
+    pub agent: Option<AgentId>,
+    /// Whether the reply is wanted as a stream of events, and not as one object.
+    pub streamed: bool,
     pub request: &'a ModelRequest,
     pub responses: &'a mpsc::Sender<(Response, Bytes)>,
     pub cancel: &'a CancellationToken,
 }
 
 impl<'a> Call<'a> {
-    pub async fn run(
+    /// Makes the call, and ends its response.
+    pub async fn answer(
+        &self,
+        transcript: &mut Transcript,
+        body: Bytes,
+        saved: impl Future<Output = ()>,
+    ) {
+        let ended = self.run(transcript, body, saved).await;
+        transcript.trim();
+        let last = match ended {
+            Ok(()) | Err(Stop::Relayed(_)) => Response::End,
+            Err(Stop::Failed(failure)) => Response::Failed(failure),
+            Err(Stop::Cancelled) => return,
+        };
+        self.cancel.run_until_cancelled(self.responses.send((last, Bytes::new()))).await;
+    }
+
+    async fn run(
         &self,
         transcript: &mut Transcript,
         body: Bytes,
@@ -71,7 +91,9 @@ impl<'a> Call<'a> {
         let (agent, api) = (self.agent, route.spec.api);
         let mut exchange = Exchange::new(agent, recorder, self.responses, &reservation, api, input);
         let mut decoded = match answer {
-            Answer::Canned(canned) => self.unless_cancelled(exchange.play(&canned)).await,
+            Answer::Canned(canned) => {
+                self.unless_cancelled(exchange.play(&canned, self.streamed)).await
+            }
             Answer::Remote(endpoint, mut checked) => {
                 reservation.clamp.into_iter().for_each(|cap| checked.set_output_cap(cap));
                 let body = checked.into_bytes(&Vec::from_iter(transcript.items()));
@@ -99,9 +121,12 @@ impl<'a> Call<'a> {
         let refused = |why| format!("the model proxy refused the request: {why}");
         let route = route.ok_or_else(|| refused("that is not a model of this task".to_owned()))?;
         let mut checked = guard::check(route, &body).map_err(refused)?;
+        if !self.streamed {
+            checked.unstream();
+        }
         transcript.extend(route, self.request.kept, &mut checked).map_err(refused)?;
         let input = tokens::of_request(checked.body()) + transcript.tokens();
-        let (agent, request) = (self.agent, self.request);
+        let (agent, request) = (self.agent.unwrap_or(AgentId::Coordinator), self.request);
         let answer = match &route.target {
             Target::Endpoint(endpoint) => Answer::Remote(endpoint, checked),
             Target::Script(script) => {
@@ -134,7 +159,7 @@ impl<'a> Call<'a> {
             messages,
         });
         // The request need not wait for the disk: `model.finished` does, and fails if this did.
-        self.proxy.recorder.queue(Some(self.agent), Source::Host, started).await.map_err(unrecorded)
+        self.proxy.recorder.queue(self.agent, Source::Host, started).await.map_err(unrecorded)
     }
 
     async fn finish(
@@ -157,11 +182,7 @@ impl<'a> Call<'a> {
             error: ended.as_ref().err().map(|stop| stop.message().to_owned()),
             response,
         });
-        self.proxy
-            .recorder
-            .record(Some(self.agent), Source::Host, finished)
-            .await
-            .map_err(unrecorded)?;
+        self.proxy.recorder.record(self.agent, Source::Host, finished).await.map_err(unrecorded)?;
         ended
     }
 

@@ -59,7 +59,7 @@ impl Stop {
 }
 
 pub struct Exchange<'a> {
-    agent: AgentId,
+    agent: Option<AgentId>,
     recorder: &'a Recorder,
     responses: &'a mpsc::Sender<(Response, Bytes)>,
     reservation: &'a Reservation<'a>,
@@ -75,7 +75,7 @@ pub struct Exchange<'a> {
 
 impl<'a> Exchange<'a> {
     pub fn new(
-        agent: AgentId,
+        agent: Option<AgentId>,
         recorder: &'a Recorder,
         responses: &'a mpsc::Sender<(Response, Bytes)>,
         reservation: &'a Reservation<'a>,
@@ -99,12 +99,12 @@ impl<'a> Exchange<'a> {
     }
 
     /// Plays a scripted or recorded reply.
-    pub async fn play(&mut self, canned: &Canned) -> Result<Decoded, Stop> {
+    pub async fn play(&mut self, canned: &Canned, streamed: bool) -> Result<Decoded, Stop> {
         if let Some(delay) = canned.delay {
             sleep(delay).await;
         }
         self.send(Response::Head { status: 200, retry_after_ms: None }, Bytes::new()).await?;
-        self.pass(canned.events().into()).await?;
+        self.pass(if streamed { canned.events() } else { canned.whole() }.into()).await?;
         let decoded = self.finish().map_err(Stop::Relayed)?;
         self.usage = canned.usage.unwrap_or(self.usage);
         Ok(decoded)
@@ -215,8 +215,8 @@ impl<'a> Exchange<'a> {
         if self.usage.output_tokens > 0 {
             self.first_token.get_or_insert_with(|| self.began.elapsed());
         }
-        if !progress.text.is_empty() {
-            self.recorder.delta(self.agent, Source::Host, DeltaKind::Model { text: progress.text });
+        if let Some(agent) = self.agent.filter(|_| !progress.text.is_empty()) {
+            self.recorder.delta(agent, Source::Host, DeltaKind::Model { text: progress.text });
         }
         Ok(progress.alive)
     }

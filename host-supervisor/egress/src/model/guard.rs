@@ -11,7 +11,7 @@ use skep_shared::{spec::Api, text::shorten};
 use super::Route;
 
 /// The top-level fields that a guest may choose, beside the conversation.
-const FIELDS: [&str; 18] = [
+const FIELDS: [&str; 29] = [
     "model",
     "stream",
     "stream_options",
@@ -30,6 +30,17 @@ const FIELDS: [&str; 18] = [
     "prompt_cache_key",
     "response_format",
     "stop",
+    "stop_sequences",
+    "seed",
+    "top_k",
+    "frequency_penalty",
+    "presence_penalty",
+    "reasoning",
+    "reasoning_effort",
+    "thinking",
+    "output_config",
+    "text",
+    "verbosity",
 ];
 const OUTPUT_CAPS: [&str; 3] = ["max_tokens", "max_completion_tokens", "max_output_tokens"];
 
@@ -125,6 +136,14 @@ pub fn check(route: &Route, body: &[u8]) -> Result<Checked, String> {
 impl Checked {
     pub fn body(&self) -> &Value {
         &self.body
+    }
+
+    /// Asks for the reply as one object.
+    pub fn unstream(&mut self) {
+        if let Some(fields) = self.body.as_object_mut() {
+            fields.shift_remove("stream_options");
+            fields.insert("stream".to_owned(), false.into());
+        }
     }
 
     /// Empties the list that holds the conversation.

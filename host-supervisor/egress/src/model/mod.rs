@@ -7,6 +7,7 @@
 
 mod budget;
 mod call;
+mod commands;
 mod endpoint;
 mod exchange;
 mod guard;

@@ -14,19 +14,21 @@ use tokio::sync::{Mutex, OnceCell, mpsc};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Budget, ModelError, Route, budget::Ledger, call::Call, exchange::Stop, transcript::Transcript,
+    Budget, ModelError, Route, budget::Ledger, call::Call, commands::Conversation,
+    transcript::Transcript,
 };
 use crate::Outbound;
 
 /// The models and the budget of one turn.
 #[derive(Clone)]
-pub struct ModelProxy(Arc<Shared>);
+pub struct ModelProxy(pub(super) Arc<Shared>);
 
 pub struct Shared {
     pub routes: Vec<Route>,
     pub ledger: Ledger,
     pub outbound: Outbound,
     pub recorder: Recorder,
+    pub commands: Arc<Mutex<Conversation>>,
     /// Set once `limit.hit` is recorded.
     hit: OnceCell<LimitHit>,
     exhausted: CancellationToken,
@@ -49,7 +51,8 @@ impl ModelProxy {
         }
         let (ledger, hit, exhausted) =
             (Ledger::new(budget), OnceCell::new(), CancellationToken::new());
-        Ok(Self(Arc::new(Shared { routes, ledger, outbound, recorder, hit, exhausted })))
+        let commands = Arc::default();
+        Ok(Self(Arc::new(Shared { routes, ledger, outbound, recorder, commands, hit, exhausted })))
     }
 
     /// The calls of an agent that has just started.
@@ -106,18 +109,12 @@ impl Session {
         let mut transcript = self.transcript.lock().await;
         let call = Call {
             proxy: &self.proxy,
-            agent: self.agent,
+            agent: Some(self.agent),
+            streamed: true,
             request: &request,
             responses: &responses,
             cancel: &cancel,
         };
-        let ended = call.run(&mut transcript, body, saved).await;
-        transcript.trim();
-        let last = match ended {
-            Ok(()) | Err(Stop::Relayed(_)) => Response::End,
-            Err(Stop::Failed(failure)) => Response::Failed(failure),
-            Err(Stop::Cancelled) => return,
-        };
-        cancel.run_until_cancelled(responses.send((last, Bytes::new()))).await;
+        call.answer(&mut transcript, body, saved).await;
     }
 }

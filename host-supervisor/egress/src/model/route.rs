@@ -20,6 +20,8 @@ pub struct Route {
     pub(super) spec: ModelSpec,
     pub(super) settings: ModelSettings,
     pub(super) target: Target,
+    /// Whether commands may call it too, and not only agents.
+    pub(super) for_commands: bool,
 }
 
 #[derive(Clone)]
@@ -112,7 +114,7 @@ impl Route {
                 spec.name
             )));
         }
-        Ok(Self { spec, settings, target })
+        Ok(Self { spec, settings, target, for_commands: false })
     }
 }
 

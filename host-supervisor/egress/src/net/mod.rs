@@ -25,6 +25,7 @@ mod secret;
 mod settings;
 mod vault;
 
+pub(crate) use self::relay::unframe;
 pub use self::{
     approval::NotPending,
     authority::Identity,

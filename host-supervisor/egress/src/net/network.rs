@@ -10,7 +10,7 @@ use super::{
     Grants, NetworkError,
     NetworkError::{Forbidden, Invalid},
     NetworkRequest, NetworkSettings, Requester, SecretSettings,
-    host::{Host, Hosts},
+    host::{Host, Hosts, Pattern},
     policy::{Layer, Policy},
     rule::{self, Lists, Rule},
     secret::{self, Secret},
@@ -60,6 +60,7 @@ impl Network {
         let mut policy = Policy {
             operator: rule::expand(&settings.allow, &settings.lists).map_err(Invalid)?,
             narrowing: Vec::new(),
+            bounds: request.restrict.as_deref().map(bounds).transpose().map_err(Invalid)?,
             pins: pins.map_err(Invalid)?,
             approve_unlisted: settings.approve_unlisted,
             approve_listed: false,
@@ -114,8 +115,17 @@ impl Network {
             let pairs = rules.iter().flat_map(|rule| layer.iter().map(move |other| (rule, other)));
             rules = pairs.filter_map(|(rule, other)| rule.intersect(other)).fold(Vec::new(), once);
         }
+        if let Some(bounds) = &self.policy.bounds {
+            let pairs = rules.iter().flat_map(|rule| bounds.iter().map(move |bound| (rule, bound)));
+            rules = pairs.filter_map(|(rule, bound)| rule.within(bound)).collect();
+        }
         rules.into_iter().fold(Vec::new(), once)
     }
+}
+
+fn bounds(texts: &[String]) -> Result<Vec<Pattern>, String> {
+    let rules = rule::parse(texts, &Lists::new())?;
+    Ok(rules.into_iter().map(|rule| rule.pattern).collect())
 }
 
 fn once(mut rules: Layer, rule: Rule) -> Layer {

@@ -20,6 +20,8 @@ pub struct Policy {
     pub operator: Layer,
     /// The token's and the request's.
     pub narrowing: Vec<Layer>,
+    /// What the request keeps to, whatever the layers or a person allow.
+    pub bounds: Option<Vec<Pattern>>,
     pub pins: BTreeMap<Host, IpAddr>,
     pub approve_unlisted: bool,
     pub approve_listed: bool,
@@ -77,6 +79,12 @@ impl Policy {
         host: &Host,
         port: Option<u16>,
     ) -> Result<Decision, String> {
+        let holds = |bound: &Pattern| {
+            bound.hosts.contains(host) && bound.port.zip(port).is_none_or(|(a, b)| a == b)
+        };
+        if self.bounds.as_ref().is_some_and(|bounds| !bounds.iter().any(holds)) {
+            return Err("not among the destinations that the task is restricted to".to_owned());
+        }
         let matching = |layer: &Layer| -> Layer {
             layer.iter().filter(|rule| rule.matches(host, port)).cloned().collect()
         };

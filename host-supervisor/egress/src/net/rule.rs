@@ -48,6 +48,12 @@ impl Rule {
         Some(Self { pattern: Pattern { port, ..inner.pattern.clone() }, ..stricter.clone() })
     }
 
+    /// The part of it that lies in `bound`, where no port means any.
+    pub fn within(&self, bound: &Pattern) -> Option<Self> {
+        let pattern = Pattern { port: bound.port.or(self.pattern.port), ..bound.clone() };
+        self.intersect(&Self { pattern, methods: None, paths: None })
+    }
+
     /// Whether it allows a request. `path` is `None` when it has no normal form.
     pub fn allows(&self, method: &str, path: Option<&str>) -> bool {
         let fits = |pattern: &String| path.is_some_and(|path| path::matches(pattern, path));

@@ -51,6 +51,8 @@ pub struct SecretSettings {
 pub struct NetworkRequest {
     /// Destinations, each `HOST[:PORT]` or `@list`. When absent, the operator's `allow`.
     pub allow: Option<Vec<String>>,
+    /// A destination must also match one of these, on any port unless it names one.
+    pub restrict: Option<Vec<String>>,
     /// Pins, each `NAME=IP`.
     pub resolve: Vec<String>,
     /// Secrets, each `VAR@HOST[:PORT]`, or `VAR` for the hosts in its settings.

@@ -35,6 +35,15 @@ impl Canned {
 
     /// The reply as a Chat Completions stream.
     pub fn events(&self) -> String {
+        format!("data: {}\n\ndata: [DONE]\n\n", self.completion("delta"))
+    }
+
+    /// The reply as a Chat Completions response that is not streamed.
+    pub fn whole(&self) -> String {
+        self.completion("message").to_string()
+    }
+
+    fn completion(&self, field: &str) -> Value {
         let Reply { text, reasoning, calls, truncated, .. } = &self.reply;
         let mut delta = json!({"role": "assistant", "content": text});
         if !reasoning.is_empty() {
@@ -52,11 +61,11 @@ impl Canned {
             (false, true) => "stop",
             (false, false) => "tool_calls",
         };
-        let choice = json!({"index": 0, "delta": delta, "finish_reason": finish_reason});
+        let choice = json!({"index": 0, field: delta, "finish_reason": finish_reason});
         let mut event = json!({"choices": [choice]});
         if let Some(usage) = self.usage.filter(|usage| !usage.estimated) {
             event["usage"] = json!({"prompt_tokens": usage.input_tokens, "completion_tokens": usage.output_tokens});
         }
-        format!("data: {event}\n\ndata: [DONE]\n\n")
+        event
     }
 }

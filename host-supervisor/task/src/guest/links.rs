@@ -25,7 +25,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Fault, agent, framed, meter::Meter};
+use super::{Fault, agent, density, framed, meter::Meter};
 
 /// Connections that one guest may hold open. More are closed at once.
 const MAX_CONNECTIONS: usize = 512;
@@ -154,6 +154,13 @@ impl Links {
                         self.closed.run_until_cancelled(writer.send(&refusal)).await;
                     }
                 }
+            }
+            Hello::Lookup { host, .. } if self.proxy.answers_at(&host) => {
+                self.closed.run_until_cancelled(writer.send(&Verdict::Ok(()))).await;
+            }
+            Hello::Tunnel { host, .. } if self.proxy.answers_at(&host) => {
+                let vet = |body: &[u8]| density::check(body).is_ok();
+                self.proxy.serve_commands(reader, writer, vet, &self.halted).await;
             }
             Hello::Lookup { agent, host } => {
                 let answer = async { writer.send(&self.gateway.lookup(agent, &host).await).await };

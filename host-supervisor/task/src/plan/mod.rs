@@ -75,7 +75,11 @@ impl Plan {
     ) -> Result<(Self, Network), Error> {
         let options = &spec.options;
         check_ranges(options)?;
-        let (team, routes) = team::plan(options, settings, recording)?;
+        let (team, mut routes) = team::plan(options, settings, recording)?;
+        let mut env = environment(options)?;
+        if let Some(main) = routes.first_mut().filter(|_| options.model_access == Some(true)) {
+            env = main.open_to_commands().into_iter().chain(env).collect();
+        }
         let budget = Budget {
             max_tokens: options.max_tokens,
             max_cost: options.max_cost,
@@ -109,7 +113,7 @@ impl Plan {
             disk: options.disk.unwrap_or(DEFAULT_DISK),
             timeout: options.timeout.unwrap_or(DEFAULT_TIMEOUT),
             max_output: options.max_output.unwrap_or(DEFAULT_MAX_OUTPUT),
-            env: environment(options)?,
+            env,
             read_only: workspace_paths("read_only", options.read_only.as_deref())?,
             writable: workspace_paths("writable", options.writable.as_deref())?,
             risky,
@@ -178,6 +182,7 @@ fn open_models(routes: &[Route]) -> impl Iterator<Item = &str> {
 fn network(spec: &Spec, settings: &Settings) -> Result<Network, Error> {
     let request = NetworkRequest {
         allow: spec.options.allow.clone(),
+        restrict: spec.options.restrict.clone(),
         resolve: spec.options.resolve.clone().unwrap_or_default(),
         secrets: spec.options.secret.clone().unwrap_or_default(),
         approve: spec.options.approve.unwrap_or_default(),

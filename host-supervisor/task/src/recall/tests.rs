@@ -164,3 +164,16 @@ fn closing_events_finish_every_start_once_and_complete_no_step() {
     assert_eq!(story.memory("worker-1").unwrap().outcome, None);
     assert_eq!(story.hear(COORDINATOR).memory(COORDINATOR).unwrap().step, 1);
 }
+
+#[test]
+fn a_commands_model_call_is_closed_though_it_has_no_agent() {
+    let mut story = Story::default();
+    let call = json!({
+        "model": "m", "provider": "p", "step": 1, "purpose": "step", "repeated": 0, "messages": [],
+    });
+    story.turn(1, false).tell(None, "host", "model.started", call);
+    let lost = Outcome::stopped(Status::Interrupted, "lost");
+    let [(None, end)] = &story.0.unfinished.closing_events(&lost)[..] else { panic!() };
+    story.tell(None, "host", "model.finished", json!(end));
+    assert_eq!(story.0.unfinished.closing_events(&lost), []);
+}

@@ -15,12 +15,16 @@ use skep_shared::{
 pub(crate) struct Unfinished {
     agents: BTreeMap<AgentId, Open>,
     approvals: BTreeMap<u64, Option<AgentId>>,
+    /// A model call that a command made, which is no agent's.
+    commands_call: Option<ModelCall>,
 }
+
+type ModelCall = (String, u32, Purpose);
 
 /// What one running agent has under way.
 #[derive(Debug, Default)]
 struct Open {
-    model: Option<(String, u32, Purpose)>,
+    model: Option<ModelCall>,
     /// Tools, by their calls.
     tools: BTreeMap<String, String>,
 }
@@ -41,6 +45,10 @@ impl Unfinished {
                 open.model = Some((call.model.clone(), call.step, call.purpose));
             }
             (Kind::ModelFinished(_), Some(open)) => open.model = None,
+            (Kind::ModelStarted(call), None) if agent.is_none() => {
+                self.commands_call = Some((call.model.clone(), call.step, call.purpose));
+            }
+            (Kind::ModelFinished(_), None) if agent.is_none() => self.commands_call = None,
             (Kind::ToolStarted(call), Some(open)) => {
                 drop(open.tools.insert(call.call.clone(), call.tool.clone()))
             }
@@ -69,20 +77,15 @@ impl Unfinished {
                 Kind::ApprovalDecided(ApprovalDecided { approval, allowed: false, by }),
             ));
         }
+        let unanswered = |(model, step, purpose): ModelCall| {
+            let usage = Usage { estimated: true, ..Usage::default() };
+            let (reply, error, response) = (None, Some(cause.to_owned()), ResponseInfo::default());
+            let end = ModelFinished { model, step, purpose, usage, reply, error, response };
+            Kind::ModelFinished(end)
+        };
+        events.extend(self.commands_call.clone().map(|call| (None, unanswered(call))));
         for (&agent, open) in self.agents.iter().rev() {
-            let model = open.model.clone().map(|(model, step, purpose)| {
-                let usage = Usage { estimated: true, ..Usage::default() };
-                let (error, response) = (Some(cause.to_owned()), ResponseInfo::default());
-                Kind::ModelFinished(ModelFinished {
-                    model,
-                    step,
-                    purpose,
-                    usage,
-                    reply: None,
-                    error,
-                    response,
-                })
-            });
+            let model = open.model.clone().map(unanswered);
             let tools = open.tools.iter().map(|(call, tool)| {
                 let result = ToolResult::error(format!("[did not return: {cause}]"));
                 Kind::ToolFinished(ToolFinished { tool: tool.clone(), call: call.clone(), result })

@@ -161,9 +161,19 @@ impl Settings {
         Ok(settings)
     }
 
+    /// Every task's options unless it says otherwise.
+    pub fn defaults(&self) -> &Options {
+        &self.defaults
+    }
+
     /// The operator's own `allow`, `resolve`, `secret` and `approve` are policy, which requests
     /// narrow, and not merely what requests start from.
     fn adopt_network_options(&mut self) -> Result<(), Error> {
+        if self.defaults.restrict.is_some() {
+            let why =
+                "`restrict` is for requests, which can replace it: set the policy with `allow`";
+            return Err(Code::Invalid.because(why));
+        }
         for destination in self.defaults.allow.take().unwrap_or_default() {
             self.network
                 .allow

@@ -218,3 +218,23 @@ fn a_malformed_request_is_told_what_is_wrong() {
         assert!(error.contains(remedy), "{error}");
     }
 }
+
+#[test]
+fn a_restriction_narrows_even_the_operator_and_opens_nothing() {
+    let restricted = |bounds: &[&str]| {
+        let request = NetworkRequest {
+            restrict: Some(texts(bounds)),
+            approve: true,
+            ..allowing(&["db.example.org:5432", "other.test"])
+        };
+        resolve(&request, &Requester::Operator).unwrap()
+    };
+    let network = restricted(&["*.example.org", "unlisted.test"]);
+    assert_eq!(network.summary().rules, ["docs.example.org", "db.example.org:5432"]);
+    assert!(allows(&network.policy, "db.example.org", 5432));
+    assert!(!allows(&network.policy, "unlisted.test", 443));
+    for (network, host) in [(network, "other.test"), (restricted(&[]), "docs.example.org")] {
+        let denial = permit(&network.policy, host, 443, &[PUBLIC]).unwrap_err();
+        assert!(denial.contains("restricted"), "{denial}");
+    }
+}
