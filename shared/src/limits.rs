@@ -27,3 +27,6 @@ pub const STREAM_CHUNK: usize = 64 * KIB;
 
 /// Paths in any one list of an event. Longer lists are cut, and the event gives the full count.
 pub const PATHS_PER_EVENT: usize = 1000;
+
+/// The diff of one worker's changes in an event, give or take the marks of its cuts.
+pub const DIFF_PER_EVENT: usize = 64 * KIB;

@@ -89,7 +89,10 @@ fn held_alternatives_are_inspected_and_only_the_best_is_merged() {
     .agent("Try quick", does("echo quick > sort; touch pivot"))
     .agent("Try heap", does("echo heap > sort"))
     .agent("Install", does("echo tool > /opt/tool; rm /usr/bin/yes"));
-    Skep::with(&model).run("Compare").finish().completed();
+    let events = Skep::with(&model).run("Compare").finish().completed();
+    assert_eq!(events.field("merge.held", "worker"), ["worker-1", "worker-2"]);
+    assert_has(events.field("merge.held", "diff")[0], "-slow\n+quick");
+    assert_has(events.field("merge.finished", "diff")[0], "-slow\n+heap");
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use skep_shared::{
-    event::{MergeFinished, MergeStatus, Report},
+    event::{MergeFinished, MergeHeld, MergeStatus, Report},
     id::AgentId,
     limits::PATHS_PER_EVENT,
     outcome::Status,
@@ -39,6 +39,7 @@ enum Decision {
 #[derive(Default)]
 struct Effect {
     files: Vec<String>,
+    diff: String,
     dropped: Listing,
     is_empty: bool,
     merged: Option<Merged>,
@@ -136,8 +137,7 @@ impl Team {
 
     /// Where an ended worker's changes are, if it has any.
     pub(super) fn source(&mut self, worker: AgentId) -> Answer<Option<Source>> {
-        let keeps_outside = self.record(worker)?.task.keeps_outside();
-        let reach = if keeps_outside { Reach::Root } else { Reach::Workspace };
+        let reach = Reach::of(&self.record(worker)?.task);
         let ended = self.ended.get(&worker).ok_or_else(|| still_running(worker))?;
         let base = self.ledger.open[&worker].0;
         Ok(ended.snapshot.map(|snapshot| Source { worker, base, snapshot, reach }))
@@ -177,10 +177,12 @@ impl Team {
             Fate::Discarded => Some(MergeStatus::Discarded),
             Fate::Held => None,
         };
-        self.reports.extend(status.map(|status| {
-            Report::MergeFinished(MergeFinished {
+        let (call, diff) = (call.to_owned(), effect.diff);
+        self.reports.push(match status {
+            None => Report::MergeHeld(MergeHeld { worker, call, diff }),
+            Some(status) => Report::MergeFinished(MergeFinished {
                 worker,
-                call: call.to_owned(),
+                call,
                 status,
                 files: effect.files.iter().take(PATHS_PER_EVENT).cloned().collect(),
                 file_count: effect.files.len(),
@@ -189,8 +191,9 @@ impl Team {
                     .take(PATHS_PER_EVENT)
                     .map(|it| it.path.clone())
                     .collect(),
-            })
-        }));
+                diff,
+            }),
+        });
         summary.next = match fate {
             Fate::Merged | Fate::Discarded => {
                 self.close(worker);
@@ -218,7 +221,8 @@ impl Team {
         decision: Decision,
     ) -> Answer<crate::Result<Effect>> {
         let Some(source) = self.source(worker)? else {
-            return Ok(Ok(Effect { is_empty: true, ..Effect::default() }));
+            let diff = self.ended.get(&worker).map(|it| it.lost.clone()).unwrap_or_default();
+            return Ok(Ok(Effect { is_empty: true, diff, ..Effect::default() }));
         };
         let (files, sides) = (Arc::clone(&self.files), self.record(worker)?.sides.clone());
         Ok(blocking(move || {
@@ -229,6 +233,7 @@ impl Team {
             };
             Ok(Effect {
                 files: work.files(),
+                diff: work.preview(),
                 is_empty: work.is_empty(),
                 dropped: work.dropped,
                 merged,

@@ -10,12 +10,16 @@ use std::{
 
 use skep_shared::{
     id::{AgentId, SnapshotId},
+    limits::DIFF_PER_EVENT,
     spec,
 };
 use skep_tree::{Change, Policy, RelPath, Scope, Sides, Strategy, Tree};
 use skep_worker::launch::SCRATCH;
 
-use super::summary::{Conflict, Listing, SHOWN_OUTSIDE};
+use super::{
+    calls::Task,
+    summary::{Conflict, Listing, SHOWN_OUTSIDE},
+};
 use crate::{
     cell::Files,
     disk::{
@@ -105,6 +109,12 @@ impl Work {
         Ok(skep_tree::diff(&self.base, &self.theirs, &self.changes, cap)?)
     }
 
+    /// The diff for the journal. No merge fails for want of it.
+    pub fn preview(&self) -> String {
+        skep_tree::preview(&self.base, &self.theirs, &self.changes, DIFF_PER_EVENT)
+            .unwrap_or_else(|error| format!("[the diff cannot be read: {error}]\n"))
+    }
+
     /// Merges into a live cell, deciding conflicts by `sides` and else by `default`.
     pub fn merge_into(
         &self,
@@ -154,6 +164,10 @@ impl Work {
 }
 
 impl Reach {
+    pub fn of(task: &Task) -> Self {
+        if task.keeps_outside() { Self::Root } else { Self::Workspace }
+    }
+
     fn in_workspace(self, path: &RelPath) -> Option<&Path> {
         match self {
             Self::Workspace => Some(as_path(path)),

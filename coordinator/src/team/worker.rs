@@ -17,7 +17,7 @@ use tokio::sync::Semaphore;
 use super::{
     prompts,
     roster::{Record, names},
-    work::{Source, Work},
+    work::{Reach, Source, Work},
 };
 use crate::{
     agent::{Agent, Mailbox},
@@ -53,11 +53,13 @@ pub struct Ended {
     /// Its files, if it changed any that are worth keeping.
     pub snapshot: Option<SnapshotId>,
     pub transcript: Transcript,
+    /// The diff of the changes that its failure dropped.
+    pub lost: String,
 }
 
 impl Ended {
     pub fn empty(outcome: Outcome) -> Self {
-        Self { outcome, snapshot: None, transcript: Transcript::default() }
+        Self { outcome, snapshot: None, transcript: Transcript::default(), lost: String::new() }
     }
 
     pub fn left_nothing(&self) -> bool {
@@ -72,7 +74,7 @@ impl Ended {
             _ => disk::find(*snapshot).is_ok(),
         };
         let transcript = Transcript { history: memory.history, step: memory.step };
-        Self { snapshot: memory.snapshot.filter(kept), outcome, transcript }
+        Self { snapshot: memory.snapshot.filter(kept), transcript, ..Self::empty(outcome) }
     }
 }
 
@@ -97,8 +99,9 @@ pub async fn run(
         continues: job.record.continues,
         allow: [&job.role.allow, &task.allow].into_iter().flatten().cloned().collect(),
     };
+    let (base, reach) = (job.base, Reach::of(task));
     match Agent::start(start, job.agent, furnish(job, &site), mailbox, &stop).await {
-        Ok(agent) => serve(agent, &site, &stop).await,
+        Ok(agent) => serve(agent, base, reach, &site, &stop).await,
         Err(outcome) => Ended::empty(outcome),
     }
 }
@@ -154,7 +157,13 @@ fn is_told(memory: &Memory) -> bool {
     unanswered.any(|text| text.starts_with(prompts::HAND_BACK))
 }
 
-async fn serve(mut agent: Agent, site: &Arc<Site>, stop: &Stop) -> Ended {
+async fn serve(
+    mut agent: Agent,
+    base: SnapshotId,
+    reach: Reach,
+    site: &Arc<Site>,
+    stop: &Stop,
+) -> Ended {
     let mut filled_disk = None;
     let (outcome, transcript) = loop {
         let answer = match agent.request().await {
@@ -186,11 +195,17 @@ async fn serve(mut agent: Agent, site: &Arc<Site>, stop: &Stop) -> Ended {
 
     let snapshot = agent.files.checkpoint();
     if filled_disk.is_none() && outcome.status != Status::Failed {
-        return Ended { outcome, snapshot, transcript };
+        return Ended { snapshot, transcript, ..Ended::empty(outcome) };
+    }
+    let worker = agent.files.agent;
+    agent.kill().await;
+    let mut lost = String::new();
+    if let Some(snapshot) = snapshot.filter(|_| filled_disk.is_none()) {
+        let source = Source { worker, base, snapshot, reach };
+        lost = blocking(move || Ok(Work::open(source)?.preview())).await.unwrap_or_default();
     }
     // The coordinator may need the space as soon as it hears of this.
-    agent.kill().await;
     site.space.expend(snapshot);
     site.tend().await;
-    Ended::empty(filled_disk.map_or(outcome, Outcome::from))
+    Ended { lost, ..Ended::empty(filled_disk.map_or(outcome, Outcome::from)) }
 }

@@ -80,6 +80,10 @@ pub struct Progress {
     pub usage: Usage,
     /// The `seq` of the last `turn.finished`.
     pub finished_at: Option<u64>,
+    /// Workers that have started and not finished.
+    pub workers: u32,
+    /// Approvals that are requested and not decided.
+    pub approvals: u32,
 }
 
 impl Progress {
@@ -88,12 +92,19 @@ impl Progress {
         match &event.kind {
             Kind::TurnStarted(started) => {
                 (self.turn, self.running) = (started.turn, true);
+                (self.workers, self.approvals) = (0, 0);
                 if !started.resumed {
                     self.turn_bytes = 0;
                 }
             }
             Kind::TurnFinished(_) => (self.running, self.finished_at) = (false, Some(event.seq)),
             Kind::ModelFinished(finished) => self.usage += finished.usage,
+            Kind::AgentStarted(started) if started.parent.is_some() => self.workers += 1,
+            Kind::AgentFinished(finished) if finished.parent.is_some() => {
+                self.workers = self.workers.saturating_sub(1);
+            }
+            Kind::ApprovalRequested(_) => self.approvals += 1,
+            Kind::ApprovalDecided(_) => self.approvals = self.approvals.saturating_sub(1),
             _ => {}
         }
         self.turn_bytes += size as u64;

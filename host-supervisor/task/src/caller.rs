@@ -1,9 +1,10 @@
 //! Who is calling, and what they may do.
 
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use skep_egress::{Grants, Requester};
 
-use crate::{Code, Error};
+use crate::{Code, Error, Identity};
 
 /// The team of the tasks that are started at this machine, without a server.
 const LOCAL: &str = "local";
@@ -17,9 +18,10 @@ pub struct Caller {
     pub(crate) requester: Requester,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+/// What a token may do.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Role {
+pub enum Role {
     /// Reads its team's tasks.
     Observe,
     /// Also starts, steers and removes them.
@@ -45,6 +47,16 @@ impl Caller {
     /// The token's name.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// What it is told about itself.
+    pub fn identity(&self) -> Identity {
+        Identity {
+            name: self.name.clone(),
+            team: self.team.clone(),
+            role: self.role,
+            may_approve: self.may_act().and(self.may_allow_connections()).is_ok(),
+        }
     }
 
     /// The one team whose tasks it sees, or `None` for all.

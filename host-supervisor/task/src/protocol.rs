@@ -10,7 +10,7 @@ use skep_shared::{
     outcome::{Status, Usage},
 };
 
-use crate::Options;
+use crate::{Options, caller::Role};
 
 /// A new task.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -135,12 +135,31 @@ pub struct TaskInfo {
     pub seq: u64,
     /// What all its turns used.
     pub usage: Usage,
+    /// How many workers run now.
+    #[serde(default)]
+    pub workers: u32,
+    /// How many connections wait for a person.
+    #[serde(default)]
+    pub approvals: u32,
     /// The last turn's answer. Shortened in a list.
     pub answer: Option<String>,
     /// Why the last turn did not complete.
     pub error: Option<String>,
     /// The task that it was forked from, or replays.
     pub origin: Option<TaskId>,
+}
+
+/// Whose token a request has, and what it may do.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Identity {
+    /// The token's name.
+    pub name: String,
+    /// The team that owns its tasks.
+    pub team: String,
+    /// What it may do.
+    pub role: Role,
+    /// Whether it may allow a connection that waits for a person.
+    pub may_approve: bool,
 }
 
 /// The result of running a task's tools again on its recorded replies.

@@ -74,6 +74,8 @@ pub enum Kind {
     ToolFinished(ToolFinished),
     #[serde(rename = "merge.finished")]
     MergeFinished(MergeFinished),
+    #[serde(rename = "merge.held")]
+    MergeHeld(MergeHeld),
     #[serde(rename = "context.compacted")]
     ContextCompacted(ContextCompacted),
     #[serde(rename = "checkpoint.saved")]
@@ -116,6 +118,7 @@ pub enum Report {
     ToolStarted(ToolStarted),
     ToolFinished(ToolFinished),
     MergeFinished(MergeFinished),
+    MergeHeld(MergeHeld),
     ContextCompacted(ContextCompacted),
     CheckpointSaved(CheckpointSaved),
     FilesAccessed(FilesAccessed),
@@ -129,6 +132,7 @@ impl From<Report> for Kind {
             Report::ToolStarted(it) => Self::ToolStarted(it),
             Report::ToolFinished(it) => Self::ToolFinished(it),
             Report::MergeFinished(it) => Self::MergeFinished(it),
+            Report::MergeHeld(it) => Self::MergeHeld(it),
             Report::ContextCompacted(it) => Self::ContextCompacted(it),
             Report::CheckpointSaved(it) => Self::CheckpointSaved(it),
             Report::FilesAccessed(it) => Self::FilesAccessed(it),

@@ -95,6 +95,21 @@ pub struct MergeFinished {
     pub file_count: usize,
     /// The paths in conflict.
     pub conflicts: Vec<String>,
+    /// The changes as a unified diff against the files that the worker started from. It is cut to
+    /// about 64 KiB, and a line in square brackets marks each cut.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub diff: String,
+}
+
+/// A worker's changes wait for the coordinator to settle them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct MergeHeld {
+    /// Whose changes.
+    pub worker: AgentId,
+    /// The coordinator's tool call that took the worker's result.
+    pub call: String,
+    /// The changes, as in `merge.finished`.
+    pub diff: String,
 }
 
 /// What became of a worker's changes.

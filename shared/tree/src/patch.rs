@@ -6,16 +6,41 @@ use crate::{
     Change, RelPath, Result, Tree,
     error::Context,
     lines,
-    node::{Kind, Located, Source},
+    node::{Kind, Located, Node, Source},
     path::quoted,
 };
 
 const CONTEXT: usize = 3;
 const LINK_MODE: &str = "120000";
+/// The bytes that a preview reads, and what the smallest file counts as.
+const PREVIEW_READS: u64 = 1 << 20;
+const LEAST_READ: u64 = PREVIEW_READS / 64;
 
 /// `changes` between two live trees as a diff of about `cap` bytes at most. One long file cannot
 /// crowd out the rest, and every cut is marked.
 pub fn diff(old: &Tree, new: &Tree, changes: &[Change], cap: usize) -> Result<String> {
+    capped(changes, cap, |change| patch(change, old, new))
+}
+
+/// As [`diff`], at a bounded cost: files beyond 64, or beyond 1 MiB in all, are named but not read.
+pub fn preview(old: &Tree, new: &Tree, changes: &[Change], cap: usize) -> Result<String> {
+    let mut budget = PREVIEW_READS;
+    capped(changes, cap, |change| {
+        let sizes = change.old.iter().chain(&change.new).filter_map(Node::size);
+        if let Some(left) = budget.checked_sub(sizes.fold(0, u64::saturating_add).max(LEAST_READ)) {
+            budget = left;
+            return patch(change, old, new);
+        }
+        let ([a, b], status) = (names(&change.path), change.status());
+        Ok(format!("diff --git {a} {b}\n[{status}; there is too much to show]\n").into_bytes())
+    })
+}
+
+fn capped(
+    changes: &[Change],
+    cap: usize,
+    mut patch: impl FnMut(&Change) -> Result<Vec<u8>>,
+) -> Result<String> {
     let shown: Vec<_> = changes.iter().filter(|c| !c.is_noise() && !c.is_folder()).collect();
     let mut diff = String::new();
     for (done, change) in shown.iter().enumerate() {
@@ -25,7 +50,7 @@ pub fn diff(old: &Tree, new: &Tree, changes: &[Change], cap: usize) -> Result<St
             break;
         }
         let share = room / left.min(4);
-        let patch = patch(change, old, new)?;
+        let patch = patch(change)?;
         let patch = String::from_utf8_lossy(&patch);
         let mut used = 0;
         let mut lines = patch.split_inclusive('\n').peekable();
@@ -88,8 +113,12 @@ fn patch(change: &Change, old: &dyn Source, new: &dyn Source) -> Result<Vec<u8>>
     })
 }
 
+fn names(path: &RelPath) -> [String; 2] {
+    [b"a/", b"b/"].map(|prefix| quoted(&[prefix, path.as_bytes()].concat()))
+}
+
 fn section(path: &RelPath, old: Option<Blob>, new: Option<Blob>, same: bool) -> Vec<u8> {
-    let [a, b] = [b"a/", b"b/"].map(|prefix| quoted(&[prefix, path.as_bytes()].concat()));
+    let [a, b] = names(path);
     let modes = match (&old, &new) {
         (None, Some(new)) => format!("new file mode {}\n", new.mode),
         (Some(old), None) => format!("deleted file mode {}\n", old.mode),

@@ -17,6 +17,8 @@ pub use self::{
 pub const MAX_MESSAGE: usize = 16 << 20;
 
 pub(crate) const SOCKET_PATH: &str = "/v1/ws";
+/// The WebSocket subprotocol that the server accepts, if a client offers any.
+pub(crate) const SUBPROTOCOL: &str = "skep.v1";
 pub(crate) const UPLOAD_PATH: &str = "/v1/uploads";
 
 /// The notification that carries an event or a delta.

@@ -64,6 +64,7 @@ pub fn schema() -> Value {
             "properties": { "method": { "const": ENDED }, "params": types.subschema_for::<Ended>() },
         }),
     ];
+    types.subschema_for::<skep_task::Identity>();
     types.subschema_for::<Uploaded>();
     types.subschema_for::<Refusal>();
     let mut definitions = types.take_definitions(true);

@@ -1,13 +1,16 @@
 //! Who is calling.
 
-use axum::extract::FromRequestParts;
+use axum::{Json, extract::FromRequestParts};
 use http::{HeaderMap, header, request::Parts};
 use secrecy::{ExposeSecret, SecretString};
 use sha2::{Digest, Sha256};
-use skep_task::{Caller, Code};
+use skep_task::{Caller, Code, Identity};
 use subtle::ConstantTimeEq;
 
 use super::{Refused, Server};
+
+/// Begins the subprotocol that carries a token, in hex because few characters are allowed there.
+const TOKEN_PROTOCOL: &str = "skep.token.";
 
 /// How a server knows its callers.
 pub enum Access {
@@ -31,7 +34,8 @@ impl FromRequestParts<Server> for Authenticated {
         match &server.0.access {
             Access::InProcess(caller) => Ok(Self(caller.clone())),
             Access::Tokens(tokens) => {
-                let token = bearer(&request.headers).ok_or_else(|| {
+                let offered = offered(&request.headers);
+                let token = bearer(&request.headers).or(offered.as_deref()).ok_or_else(|| {
                     Refused::unauthenticated(
                         "the server needs a token: set SKEP_TOKEN, or send `Authorization: Bearer TOKEN`",
                     )
@@ -44,6 +48,20 @@ impl FromRequestParts<Server> for Authenticated {
             }
         }
     }
+}
+
+pub(super) async fn identify(Authenticated(caller): Authenticated) -> Json<Identity> {
+    Json(caller.identity())
+}
+
+/// The token among a WebSocket's subprotocols, which are the only header that a browser can set
+/// there. A cookie would not do: it goes to every port of the host, and so to a guest's servers.
+fn offered(headers: &HeaderMap) -> Option<String> {
+    let lists = headers.get_all(header::SEC_WEBSOCKET_PROTOCOL).iter();
+    let mut protocols =
+        lists.filter_map(|list| list.to_str().ok()).flat_map(|list| list.split(','));
+    let token = protocols.find_map(|protocol| protocol.trim().strip_prefix(TOKEN_PROTOCOL))?;
+    String::from_utf8(hex::decode(token).ok()?).ok()
 }
 
 fn bearer(headers: &HeaderMap) -> Option<&str> {

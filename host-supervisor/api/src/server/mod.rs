@@ -102,11 +102,12 @@ impl Server {
     }
 
     fn router(&self) -> Router {
-        let no_route = "no such route; there are /healthz, /v1/ws, /v1/uploads and \
+        let no_route = "no such route; there are /healthz, /v1/ws, /v1/caller, /v1/uploads and \
                         /v1/tasks/ID/{workspace,input,changes,diff}";
         Router::new()
             .route("/healthz", get(async || "ok\n"))
             .route(SOCKET_PATH, get(session::upgrade))
+            .route("/v1/caller", get(access::identify))
             .route(UPLOAD_PATH, post(bulk::upload))
             .route("/v1/tasks/{task}/{download}", get(bulk::download))
             .fallback(async move || Refused::from(Code::NotFound.because(no_route)))

@@ -27,7 +27,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{Refused, Server, access::Authenticated, calls};
 use crate::protocol::{
-    ENDED, EVENT, Ended, Fault, MAX_MESSAGE, Method, Subscribe, Task, TaskSubscribe,
+    ENDED, EVENT, Ended, Fault, MAX_MESSAGE, Method, SUBPROTOCOL, Subscribe, Task, TaskSubscribe,
     TaskUnsubscribe,
     rpc::{self, Params, Request},
 };
@@ -49,6 +49,7 @@ pub(super) async fn upgrade(
     let upgrade = upgrade
         .map_err(|error| Code::Invalid.because(format!("this path is a WebSocket: {error}")))?;
     Ok(upgrade
+        .protocols([SUBPROTOCOL])
         .read_buffer_size(BUFFER)
         .write_buffer_size(BUFFER)
         .max_frame_size(MAX_MESSAGE)

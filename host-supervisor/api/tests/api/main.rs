@@ -2,6 +2,7 @@
 //! no VM is needed.
 #![allow(clippy::unwrap_used, reason = "a failure in a helper fails its test")]
 
+mod browser;
 mod caps;
 mod client;
 mod fixture;

@@ -169,7 +169,7 @@ impl Link<'_> {
             Report::MessageAdded(added) => {
                 added.steer.is_some_and(|id| !self.steered.contains(&id))
             }
-            Report::MergeFinished(_) => self.agent != AgentId::Coordinator,
+            Report::MergeFinished(_) | Report::MergeHeld(_) => self.agent != AgentId::Coordinator,
             _ => false,
         };
         if forged {

@@ -195,6 +195,8 @@ impl Supervisor {
             turns: row.progress.turn,
             seq: row.progress.seq,
             usage: row.progress.usage,
+            workers: row.progress.workers,
+            approvals: row.progress.approvals,
             answer,
             error,
             origin: spec.origin.map(|(Origin::Fork(task) | Origin::Replay(task))| task),

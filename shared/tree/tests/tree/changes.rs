@@ -1,6 +1,6 @@
 //! Comparing live trees.
 
-use skep_tree::{Change, RelPath, Scope, changes, diff, touched};
+use skep_tree::{Change, RelPath, Scope, changes, diff, preview, touched};
 
 use crate::folder::{Folder, ZOO, joined};
 
@@ -41,4 +41,13 @@ fn a_capped_diff_marks_its_cuts_and_still_shows_later_files() {
     let diff = diff(&old.tree(), &new.tree(), &new.changes_from(&old), 1000).unwrap();
     assert!(diff.len() < 1000 && diff.contains("more lines") && !diff.contains("pycache"));
     assert!(diff.ends_with("+++ b/small\n@@ -1,3 +1,3 @@\n 1\n-2\n+two\n 3\n"), "{diff}");
+}
+
+#[test]
+fn a_preview_names_the_files_that_it_will_not_read() {
+    let old = Folder::empty();
+    let new = old.fork("seq 200000 > big; for n in $(seq 10 79); do echo $n > f$n; done");
+    let diff = preview(&old.tree(), &new.tree(), &new.changes_from(&old), 1 << 16).unwrap();
+    assert!(diff.starts_with("diff --git a/big b/big\n[added; there is too much to show]\n"));
+    assert_eq!((diff.matches("diff --git").count(), diff.matches("\n@@").count()), (71, 64));
 }
