@@ -21,6 +21,7 @@ fn a_workers_failure_is_only_its_own() {
 
     let events = Skep::with(&model).run("Delegate").finish().completed();
     assert_eq!(events.by("worker-2").one("agent.finished")["status"], "failed");
+    assert_has(events.field("merge.finished", "diff")[1], "diff --git a/two b/two");
     assert_eq!(model.requests_of("Two").len(), 2, "a 400 is not worth a retry");
 }
 
