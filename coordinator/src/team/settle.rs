@@ -8,7 +8,7 @@ use skep_shared::{
     limits::PATHS_PER_EVENT,
     outcome::Status,
 };
-use skep_tree::Strategy;
+use skep_tree::{Preview, Strategy};
 
 use super::{
     Team,
@@ -39,7 +39,7 @@ enum Decision {
 #[derive(Default)]
 struct Effect {
     files: Vec<String>,
-    diff: String,
+    preview: Preview,
     dropped: Listing,
     is_empty: bool,
     merged: Option<Merged>,
@@ -177,7 +177,7 @@ impl Team {
             Fate::Discarded => Some(MergeStatus::Discarded),
             Fate::Held => None,
         };
-        let (call, diff) = (call.to_owned(), effect.diff);
+        let (call, Preview { diff, added, removed }) = (call.to_owned(), effect.preview);
         self.reports.push(match status {
             None => Report::MergeHeld(MergeHeld { worker, call, diff }),
             Some(status) => Report::MergeFinished(MergeFinished {
@@ -192,6 +192,8 @@ impl Team {
                     .map(|it| it.path.clone())
                     .collect(),
                 diff,
+                added,
+                removed,
             }),
         });
         summary.next = match fate {
@@ -221,8 +223,8 @@ impl Team {
         decision: Decision,
     ) -> Answer<crate::Result<Effect>> {
         let Some(source) = self.source(worker)? else {
-            let diff = self.ended.get(&worker).map(|it| it.lost.clone()).unwrap_or_default();
-            return Ok(Ok(Effect { is_empty: true, diff, ..Effect::default() }));
+            let preview = self.ended.get(&worker).map(|it| it.lost.clone()).unwrap_or_default();
+            return Ok(Ok(Effect { is_empty: true, preview, ..Effect::default() }));
         };
         let (files, sides) = (Arc::clone(&self.files), self.record(worker)?.sides.clone());
         Ok(blocking(move || {
@@ -233,7 +235,7 @@ impl Team {
             };
             Ok(Effect {
                 files: work.files(),
-                diff: work.preview(),
+                preview: work.preview(),
                 is_empty: work.is_empty(),
                 dropped: work.dropped,
                 merged,

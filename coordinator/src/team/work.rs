@@ -13,7 +13,7 @@ use skep_shared::{
     limits::DIFF_PER_EVENT,
     spec,
 };
-use skep_tree::{Change, Policy, RelPath, Scope, Sides, Strategy, Tree};
+use skep_tree::{Change, Policy, Preview, RelPath, Scope, Sides, Strategy, Tree};
 use skep_worker::launch::SCRATCH;
 
 use super::{
@@ -110,9 +110,13 @@ impl Work {
     }
 
     /// The diff for the journal. No merge fails for want of it.
-    pub fn preview(&self) -> String {
-        skep_tree::preview(&self.base, &self.theirs, &self.changes, DIFF_PER_EVENT)
-            .unwrap_or_else(|error| format!("[the diff cannot be read: {error}]\n"))
+    pub fn preview(&self) -> Preview {
+        skep_tree::preview(&self.base, &self.theirs, &self.changes, DIFF_PER_EVENT).unwrap_or_else(
+            |error| Preview {
+                diff: format!("[the diff cannot be read: {error}]\n"),
+                ..Preview::default()
+            },
+        )
     }
 
     /// Merges into a live cell, deciding conflicts by `sides` and else by `default`.

@@ -10,6 +10,7 @@ use skep_shared::{
     outcome::{Limit, LimitHit, Outcome, Status},
     spec::Role,
 };
+use skep_tree::Preview;
 use skep_tree::Strategy;
 use skep_worker::launch::{FromInit, Launch, ToInit, Transcript};
 use tokio::sync::Semaphore;
@@ -54,12 +55,17 @@ pub struct Ended {
     pub snapshot: Option<SnapshotId>,
     pub transcript: Transcript,
     /// The diff of the changes that its failure dropped.
-    pub lost: String,
+    pub lost: Preview,
 }
 
 impl Ended {
     pub fn empty(outcome: Outcome) -> Self {
-        Self { outcome, snapshot: None, transcript: Transcript::default(), lost: String::new() }
+        Self {
+            outcome,
+            snapshot: None,
+            transcript: Transcript::default(),
+            lost: Preview::default(),
+        }
     }
 
     pub fn left_nothing(&self) -> bool {
@@ -199,7 +205,7 @@ async fn serve(
     }
     let worker = agent.files.agent;
     agent.kill().await;
-    let mut lost = String::new();
+    let mut lost = Preview::default();
     if let Some(snapshot) = snapshot.filter(|_| filled_disk.is_none()) {
         let source = Source { worker, base, snapshot, reach };
         lost = blocking(move || Ok(Work::open(source)?.preview())).await.unwrap_or_default();

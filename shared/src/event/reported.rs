@@ -99,6 +99,12 @@ pub struct MergeFinished {
     /// about 64 KiB, and a line in square brackets marks each cut.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub diff: String,
+    /// Lines added, in the files whose content the diff reaches.
+    #[serde(default)]
+    pub added: usize,
+    /// Lines removed, likewise.
+    #[serde(default)]
+    pub removed: usize,
 }
 
 /// A worker's changes wait for the coordinator to settle them.

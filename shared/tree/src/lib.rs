@@ -24,6 +24,6 @@ pub use change::{Change, Scope, Status, changes, touched};
 pub use error::{Error, Result};
 pub use merge::{Conflict, ConflictKind, Merge, Policy, Region, Sides, Strategy, merge};
 pub use omission::{Omission, Omissions, Reason, Trust};
-pub use patch::{diff, preview};
+pub use patch::{Preview, diff, preview};
 pub use path::RelPath;
 pub use tree::Tree;

@@ -22,18 +22,45 @@ pub fn diff(old: &Tree, new: &Tree, changes: &[Change], cap: usize) -> Result<St
     capped(changes, cap, |change| patch(change, old, new))
 }
 
+/// A diff for people to read, and the size of the change.
+#[derive(Clone, Debug, Default)]
+pub struct Preview {
+    /// The diff.
+    pub diff: String,
+    /// Lines that were added to the files that were read, whether the diff shows them or cuts them.
+    pub added: usize,
+    /// Lines that were removed from them.
+    pub removed: usize,
+}
+
+impl Preview {
+    fn count(&mut self, patch: &[u8]) {
+        let mut in_hunk = false;
+        for line in patch.split(|&byte| byte == b'\n') {
+            match line.first() {
+                Some(b'@') => in_hunk = true,
+                Some(b'd') => in_hunk = false,
+                Some(b'+') if in_hunk => self.added += 1,
+                Some(b'-') if in_hunk => self.removed += 1,
+                _ => {}
+            }
+        }
+    }
+}
+
 /// As [`diff`], at a bounded cost: files beyond 64, or beyond 1 MiB in all, are named but not read.
-pub fn preview(old: &Tree, new: &Tree, changes: &[Change], cap: usize) -> Result<String> {
-    let mut budget = PREVIEW_READS;
-    capped(changes, cap, |change| {
+pub fn preview(old: &Tree, new: &Tree, changes: &[Change], cap: usize) -> Result<Preview> {
+    let (mut budget, mut preview) = (PREVIEW_READS, Preview::default());
+    let diff = capped(changes, cap, |change| {
         let sizes = change.old.iter().chain(&change.new).filter_map(Node::size);
         if let Some(left) = budget.checked_sub(sizes.fold(0, u64::saturating_add).max(LEAST_READ)) {
             budget = left;
-            return patch(change, old, new);
+            return patch(change, old, new).inspect(|patch| preview.count(patch));
         }
         let ([a, b], status) = (names(&change.path), change.status());
         Ok(format!("diff --git {a} {b}\n[{status}; there is too much to show]\n").into_bytes())
-    })
+    })?;
+    Ok(Preview { diff, ..preview })
 }
 
 fn capped(

@@ -1,6 +1,6 @@
 //! Comparing live trees.
 
-use skep_tree::{Change, RelPath, Scope, changes, diff, preview, touched};
+use skep_tree::{Change, Preview, RelPath, Scope, changes, diff, preview, touched};
 
 use crate::folder::{Folder, ZOO, joined};
 
@@ -45,9 +45,11 @@ fn a_capped_diff_marks_its_cuts_and_still_shows_later_files() {
 
 #[test]
 fn a_preview_names_the_files_that_it_will_not_read() {
-    let old = Folder::empty();
+    let old = Folder::empty().fork("printf -- '-- one\\ntwo\\n' > f10");
     let new = old.fork("seq 200000 > big; for n in $(seq 10 79); do echo $n > f$n; done");
-    let diff = preview(&old.tree(), &new.tree(), &new.changes_from(&old), 1 << 16).unwrap();
+    let Preview { diff, added, removed } =
+        preview(&old.tree(), &new.tree(), &new.changes_from(&old), 1 << 16).unwrap();
+    assert_eq!((added, removed), (64, 2));
     assert!(diff.starts_with("diff --git a/big b/big\n[added; there is too much to show]\n"));
     assert_eq!((diff.matches("diff --git").count(), diff.matches("\n@@").count()), (71, 64));
 }
