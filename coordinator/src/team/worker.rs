@@ -10,8 +10,7 @@ use skep_shared::{
     outcome::{Limit, LimitHit, Outcome, Status},
     spec::Role,
 };
-use skep_tree::Preview;
-use skep_tree::Strategy;
+use skep_tree::{Preview, Strategy};
 use skep_worker::launch::{FromInit, Launch, ToInit, Transcript};
 use tokio::sync::Semaphore;
 
