@@ -3,6 +3,7 @@
 //! The guest dials the host once for each [`link::Hello`]. Every connection carries [`frame`]s.
 //! The `skep` binary carries the guest program, so both ends always speak the same version.
 
+pub mod call;
 pub mod control;
 pub mod conversation;
 pub mod event;

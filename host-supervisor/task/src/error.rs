@@ -37,6 +37,14 @@ pub enum Code {
     Unavailable,
     /// The journal or the host's disk failed.
     Storage,
+    /// A path in a sandbox leads nowhere.
+    NoSuchFile,
+    /// The user in the sandbox may not do that to the path.
+    PermissionDenied,
+    /// The path is a folder, and a file was meant.
+    IsADirectory,
+    /// The path, or a part of it, is not a folder.
+    NotADirectory,
 }
 
 impl Code {

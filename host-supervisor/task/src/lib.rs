@@ -17,6 +17,7 @@ mod protocol;
 mod quantity;
 mod queue;
 mod recall;
+pub mod sandbox;
 mod settings;
 mod spec;
 mod supervisor;

@@ -5,11 +5,12 @@
 
 mod observed;
 mod reported;
+mod session;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::{observed::*, reported::*};
+pub use self::{observed::*, reported::*, session::*};
 use crate::{
     id::{AgentId, TaskId},
     outcome::{LimitHit, Outcome},
@@ -94,6 +95,24 @@ pub enum Kind {
     ApprovalRequested(ApprovalRequested),
     #[serde(rename = "approval.decided")]
     ApprovalDecided(ApprovalDecided),
+    #[serde(rename = "session.started")]
+    SessionStarted(SessionStarted),
+    #[serde(rename = "session.finished")]
+    SessionFinished(SessionFinished),
+    #[serde(rename = "command.started")]
+    CommandStarted(CommandStarted),
+    #[serde(rename = "command.finished")]
+    CommandFinished(CommandFinished),
+    #[serde(rename = "transfer.started")]
+    TransferStarted(TransferStarted),
+    #[serde(rename = "transfer.finished")]
+    TransferFinished(TransferFinished),
+    #[serde(rename = "port.opened")]
+    PortOpened(PortOpened),
+    #[serde(rename = "checkpoint.kept")]
+    CheckpointKept(CheckpointKept),
+    #[serde(rename = "checkpoint.restored")]
+    CheckpointRestored(CheckpointRestored),
     /// A type from a later version.
     #[serde(other)]
     #[schemars(skip)]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use futures_util::{SinkExt, StreamExt};
+use futures_util::{SinkExt, Stream, StreamExt};
 use http::header;
 use skep_task::Code;
 use tokio::time::timeout;
@@ -28,11 +28,17 @@ const SILENCE: Duration = Duration::from_secs(45);
 /// More than the largest event, which repeats a model request.
 const MAX_INCOMING: usize = 256 << 20;
 
-pub(super) struct Connection(WebSocketStream<Box<dyn Io>>);
+pub(super) type Socket = WebSocketStream<Box<dyn Io>>;
+
+pub(super) struct Connection(pub Socket);
 
 impl Connection {
     pub async fn open(endpoint: &Endpoint) -> Result<Self, Error> {
-        let url = format!("ws://{}{}{SOCKET_PATH}", endpoint.authority, endpoint.prefix);
+        Self::open_at(endpoint, SOCKET_PATH).await
+    }
+
+    pub async fn open_at(endpoint: &Endpoint, path: &str) -> Result<Self, Error> {
+        let url = format!("ws://{}{}{path}", endpoint.authority, endpoint.prefix);
         let mut request =
             url.into_client_request().map_err(|error| Code::Invalid.because(error))?;
         let authorization = endpoint.authorization.clone();
@@ -74,21 +80,28 @@ impl Connection {
     }
 
     pub async fn receive(&mut self) -> Result<Incoming, Error> {
-        loop {
-            let message = timeout(SILENCE, self.0.next()).await;
-            let message = message.map_err(|_| Error::Lost("it sends no heartbeats".to_owned()))?;
-            match message.transpose().map_err(Error::lost)? {
-                Some(Message::Text(text)) => return Ok(serde_json::from_str(&text)?),
-                Some(Message::Close(Some(close))) if !close.reason.is_empty() => {
-                    return Err(Error::Lost(close.reason.to_string()));
-                }
-                Some(Message::Close(_)) | None => return Err(Error::Lost("it closed".to_owned())),
-                Some(_) => {}
-            }
-        }
+        Ok(serde_json::from_slice(&next_data(&mut self.0).await?.into_data())?)
     }
 
     pub async fn close(mut self) {
         self.0.close(None).await.ok();
+    }
+}
+
+/// The next text or binary message. Cancel-safe.
+pub(super) async fn next_data(
+    messages: &mut (impl Stream<Item = tungstenite::Result<Message>> + Unpin),
+) -> Result<Message, Error> {
+    loop {
+        let message = timeout(SILENCE, messages.next()).await;
+        let message = message.map_err(|_| Error::Lost("it sends no heartbeats".to_owned()))?;
+        match message.transpose().map_err(Error::lost)? {
+            Some(data @ (Message::Text(_) | Message::Binary(_))) => return Ok(data),
+            Some(Message::Close(Some(close))) if !close.reason.is_empty() => {
+                return Err(Error::Lost(close.reason.to_string()));
+            }
+            Some(Message::Close(_)) | None => return Err(Error::Lost("it closed".to_owned())),
+            Some(_) => {}
+        }
     }
 }

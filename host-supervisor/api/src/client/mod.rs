@@ -1,9 +1,11 @@
 //! A typed client. Each call, transfer and feed has a connection of its own, so none can hold up
 //! another, and only a feed has anything to restore after a loss.
 
+mod command;
 mod connection;
 mod endpoint;
 mod feed;
+mod sandbox;
 mod transfer;
 
 use std::{fmt::Write, sync::Arc};
@@ -13,6 +15,10 @@ use secrecy::SecretString;
 use skep_task::Code;
 
 pub use self::feed::{Feed, Update};
+pub use self::{
+    command::{Input, Output, Outputs},
+    sandbox::{Hold, Sandbox},
+};
 use self::{connection::Connection, endpoint::Endpoint};
 use crate::{
     protocol::{Method, Refusal},

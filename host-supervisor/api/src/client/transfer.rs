@@ -11,7 +11,7 @@ use hyper::{body::Incoming, client::conn::http1};
 use hyper_util::rt::TokioIo;
 use skep_shared::id::TaskId;
 use skep_task::Code;
-use tokio::sync::oneshot;
+use tokio::{io::AsyncRead, sync::oneshot};
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use super::{Client, Error};
@@ -32,6 +32,24 @@ impl Client {
         T: Send + 'static,
         E: From<Error> + Send + 'static,
     {
+        let request = Request::post(format!("{}{UPLOAD_PATH}", self.0.prefix))
+            .header(header::CONTENT_TYPE, "application/x-tar");
+        let (answer, written) = self.send_written(request, write).await?;
+        let uploaded: Uploaded =
+            serde_json::from_slice(&whole(answer).await?).map_err(Error::from)?;
+        Ok((uploaded.workspace, written))
+    }
+
+    /// Sends a request whose body `write` writes on a thread of its own.
+    pub(super) async fn send_written<T, E>(
+        &self,
+        request: request::Builder,
+        write: impl FnOnce(&mut dyn Write) -> Result<T, E> + Send + 'static,
+    ) -> Result<(Incoming, T), E>
+    where
+        T: Send + 'static,
+        E: From<Error> + Send + 'static,
+    {
         let (report, mut written) = oneshot::channel();
         let tar = produced(move |pipe| {
             let mut pipe = Watched { pipe, broken: false };
@@ -43,14 +61,10 @@ impl Client {
             }
             if failed { Err(io::Error::other("the archive is incomplete")) } else { Ok(()) }
         });
-        let request = Request::post(format!("{}{UPLOAD_PATH}", self.0.prefix))
-            .header(header::CONTENT_TYPE, "application/x-tar");
         let answer = self.send(request, Body::from_stream(tar)).await;
         let written = written.try_recv().ok().transpose()?;
-        let uploaded: Uploaded =
-            serde_json::from_slice(&whole(answer?).await?).map_err(Error::from)?;
         let early = || Error::Foreign("it answered before the upload ended".to_owned());
-        Ok((uploaded.workspace, written.ok_or_else(early)?))
+        Ok((answer?, written.ok_or_else(early)?))
     }
 
     /// Starts a download of a task's files, now or as of the event `at`. The reader blocks, so it
@@ -62,12 +76,14 @@ impl Client {
         at: Option<u64>,
     ) -> Result<impl Read + Send + use<>, Error> {
         let request = Request::get(format!("{}{}", self.0.prefix, download.path(task, at)));
-        let body = self.send(request, Body::empty()).await?.into_data_stream();
-        let body = body.map_err(|error| io::Error::other(Error::lost(error)));
-        Ok(SyncIoBridge::new(StreamReader::new(body)))
+        Ok(SyncIoBridge::new(reader(self.send(request, Body::empty()).await?)))
     }
 
-    async fn send(&self, request: request::Builder, body: Body) -> Result<Incoming, Error> {
+    pub(super) async fn send(
+        &self,
+        request: request::Builder,
+        body: Body,
+    ) -> Result<Incoming, Error> {
         let mut request = request.header(header::HOST, &self.0.authority);
         if let Some(authorization) = &self.0.authorization {
             request = request.header(header::AUTHORIZATION, authorization);
@@ -82,6 +98,11 @@ impl Client {
         }
         Err(Error::from_http(head.status, &whole(body).await.unwrap_or_default()))
     }
+}
+
+/// A long body, which fails if it is cut short.
+pub(super) fn reader(body: Incoming) -> impl AsyncRead + Send + Unpin {
+    StreamReader::new(body.into_data_stream().map_err(|error| io::Error::other(Error::lost(error))))
 }
 
 /// A short body.

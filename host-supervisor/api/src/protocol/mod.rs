@@ -2,11 +2,12 @@
 
 pub(crate) mod rpc;
 mod schema;
+pub(crate) mod stream;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use skep_shared::id::TaskId;
-use skep_task::{Accepted, Approve, Audit, List, Replayed, Resume, Say, Submit, TaskInfo};
+use skep_task::{Accepted, Approve, Audit, List, Replayed, Resume, Say, Submit, TaskInfo, sandbox};
 
 pub use self::{
     rpc::{Fault, FaultData},
@@ -86,6 +87,28 @@ methods! {
     TaskReplay = "task.replay" (Task) -> Replayed;
     /// Reports the six checks of a task's containment.
     TaskAudit = "task.audit" (Task) -> Audit;
+    /// Makes a sandbox, or finds the one that its thread has.
+    SandboxCreate = "sandbox.create" (sandbox::Create) -> sandbox::Created;
+    /// Finds a sandbox by its thread.
+    SandboxFind = "sandbox.find" (sandbox::Find) -> Task;
+    /// Keeps a sandbox from being idle while this connection is open.
+    SandboxHold = "sandbox.hold" (Task) -> Task;
+    /// Runs a command, and answers when it has ended.
+    SandboxExec = "sandbox.exec" (sandbox::Run) -> sandbox::Ran;
+    /// Keeps the files as they are now.
+    SandboxCheckpoint = "sandbox.checkpoint" (sandbox::Keep) -> sandbox::Checkpoint;
+    /// Ends all processes, and puts back the files of a checkpoint.
+    SandboxRollback = "sandbox.rollback" (sandbox::Checkpoint) -> Task;
+    /// Makes a new sandbox with the files of a checkpoint.
+    SandboxFork = "sandbox.fork" (sandbox::Branch) -> sandbox::Created;
+    /// Ends all processes, and changes options.
+    SandboxConfigure = "sandbox.configure" (sandbox::Configure) -> Task;
+    /// Ends all processes.
+    SandboxStop = "sandbox.stop" (Task) -> Task;
+    /// Ends all processes and the VM.
+    SandboxSleep = "sandbox.sleep" (Task) -> Task;
+    /// Cancels what runs, and deletes a sandbox with its events and files.
+    SandboxDestroy = "sandbox.destroy" (Task) -> Task;
 }
 
 /// Names a task.

@@ -66,6 +66,10 @@ impl From<skep_task::Error> for Fault {
             Code::QueueFull => -32006,
             Code::Unavailable => -32007,
             Code::Storage => -32008,
+            Code::NoSuchFile => -32009,
+            Code::PermissionDenied => -32010,
+            Code::IsADirectory => -32011,
+            Code::NotADirectory => -32012,
         };
         let message = shorten(&error.message, MAX_FAULT).into_owned();
         Self { code, message, data: FaultData { code: error.code } }

@@ -21,9 +21,9 @@ impl From<Error> for Refused {
     fn from(error: Error) -> Self {
         let status = match error.code {
             Code::Invalid => StatusCode::BAD_REQUEST,
-            Code::Forbidden => StatusCode::FORBIDDEN,
-            Code::NotFound => StatusCode::NOT_FOUND,
-            Code::Conflict => StatusCode::CONFLICT,
+            Code::Forbidden | Code::PermissionDenied => StatusCode::FORBIDDEN,
+            Code::NotFound | Code::NoSuchFile => StatusCode::NOT_FOUND,
+            Code::Conflict | Code::IsADirectory | Code::NotADirectory => StatusCode::CONFLICT,
             Code::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             Code::QueueFull => StatusCode::TOO_MANY_REQUESTS,
             Code::NotSetUp | Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
