@@ -23,9 +23,9 @@ fn restore(skep: &Skep) -> String {
     );
 
     // No two machines build the same image, and the fixture's files depend on none in particular.
-    let images = fs::read_dir(cache().join("images")).expect("a cache").flatten();
-    let newest = images.max_by_key(|image| image.metadata().and_then(|it| it.modified()).ok());
-    let digest = newest.expect("an image").file_name().to_string_lossy().replace(".squashfs", "");
+    let parts = fs::read_dir(cache()).expect("a cache").flatten();
+    let digest = parts.filter_map(|part| fs::read_to_string(part.path().join("digest")).ok());
+    let digest = digest.min().expect("a default image");
     let adopt = "UPDATE tasks SET spec = json_set(spec, '$.image', ?) RETURNING id";
     database(skep).query_row(adopt, [digest], |row| row.get(0)).expect("a task")
 }

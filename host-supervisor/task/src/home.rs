@@ -108,6 +108,10 @@ impl Home {
 }
 
 impl TaskFolder {
+    pub(crate) fn path(&self) -> &Path {
+        &self.0
+    }
+
     pub(crate) fn create(&self) -> Result<(), Error> {
         make_private(&self.0.join("changes"))?;
         sync_parent(&self.0).at(&self.0)

@@ -10,6 +10,7 @@ mod driver;
 mod error;
 mod guest;
 mod home;
+mod image;
 mod options;
 mod plan;
 mod pool;
@@ -31,6 +32,6 @@ pub use self::{
     options::{Options, WorkerType},
     protocol::*,
     quantity::{Size, Span},
-    settings::{ServeSettings, Settings},
+    settings::{ImageSettings, ServeSettings, Settings},
     supervisor::{Files, Mode, Supervisor, make_snapshot},
 };

@@ -65,8 +65,12 @@ impl Order {
 
 impl Spec {
     pub(crate) fn of(row: &TaskRow) -> Result<Self, Error> {
-        Self::deserialize(&row.spec)
-            .map_err(|error| Code::Storage.because(format!("task {} is damaged: {error}", row.id)))
+        Self::parse(row.id, &row.spec)
+    }
+
+    pub(crate) fn parse(task: TaskId, stored: &Value) -> Result<Self, Error> {
+        Self::deserialize(stored)
+            .map_err(|error| Code::Storage.because(format!("task {task} is damaged: {error}")))
     }
 }
 

@@ -3,7 +3,10 @@
 //!
 //! ```text
 //! kernel-HASH/  root-HASH/  vsock-HASH/  disk-HASH/    one folder for each recipe
-//! images/DIGEST.squashfs                               never removed: task disks depend on them
+//! images/DIGEST.squashfs                               root images, on which task disks depend
+//! image-names.json                                     their names; replaced whole
+//! image-pins/DIGEST/TASK                               a link to each task's folder
+//! builds/                                              what steps of Dockerfiles have made
 //! firecracker/                                         optional, and replaced whole
 //! snapshots/                                           booted guests, made and removed at any time
 //! kvm.json                                             the verdict of the last trial boot
@@ -44,6 +47,14 @@ impl Cache {
 
     pub fn image_path(&self, digest: &str) -> PathBuf {
         self.images().join(format!("{digest}.squashfs"))
+    }
+
+    pub fn image_names(&self) -> PathBuf {
+        self.0.join("image-names.json")
+    }
+
+    pub fn image_pins(&self, digest: &str) -> PathBuf {
+        self.0.join("image-pins").join(digest)
     }
 
     pub fn snapshots(&self) -> PathBuf {

@@ -35,6 +35,20 @@ pub enum Error {
         /// The cache.
         cache: PathBuf,
     },
+    /// No image has the name.
+    #[error("there is no image {0:?}: `skep image ls` lists them, and `skep image pull` adds one")]
+    NoImage(String),
+    /// No image can have the name.
+    #[error("{name:?} cannot name an image: {rule}")]
+    ImageName {
+        /// The name.
+        name: String,
+        /// The rule that it breaks.
+        rule: &'static str,
+    },
+    /// A default image was to be removed.
+    #[error("an image that `skep setup` made cannot be removed: any task may depend on it")]
+    DefaultImage,
     /// Firecracker is demanded and is not in the cache.
     #[error("Firecracker is asked for and is not installed; run `skep setup --firecracker PATH`")]
     NoFirecracker,

@@ -15,6 +15,7 @@ mod disk;
 mod doctor;
 mod error;
 mod firecracker;
+pub mod images;
 mod initramfs;
 mod isolation;
 mod keeper;

@@ -200,12 +200,7 @@ fn check_ranges(options: &Options) -> Result<(), Error> {
     within("max_cost", options.max_cost, 0.0, 1e9)?;
     within("max_workers", options.max_workers, 0, 1024)?;
     within("max_concurrent_workers", options.max_concurrent_workers, 1, 64)?;
-    within("max_processes", options.max_processes, 8, 1 << 20)?;
-    match options.image.as_deref() {
-        None | Some("default") => Ok(()),
-        Some(name) => Err(Code::Invalid
-            .because(format!("there is no image {name:?}: the only one is \"default\""))),
-    }
+    within("max_processes", options.max_processes, 8, 1 << 20)
 }
 
 fn within<T: PartialOrd + std::fmt::Display>(

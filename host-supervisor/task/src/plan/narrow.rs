@@ -32,6 +32,10 @@ pub(crate) fn admit(
     if current.is_some() && asked.disk.is_some() && asked.disk != base.disk {
         return Err(Code::Invalid.because("a task's disk keeps the size that it was made with"));
     }
+    let image = base.image.as_deref().unwrap_or(skep_vm::images::DEFAULT);
+    if current.is_some() && asked.image.take().is_some_and(|asked| asked != image) {
+        return Err(Code::Invalid.because("a task keeps the image that it was made with"));
+    }
 
     let mut options = asked.over(base);
     // What a task has once read stays in its files and its conversation.

@@ -15,7 +15,8 @@ use toml::{
 use super::tokens::TokenSettings;
 use crate::{Code, Error, Options, Size, Span, webhook::WebhookSettings};
 
-const TABLES: [&str; 10] = [
+const TABLES: [&str; 11] = [
+    "images",
     "snapshots",
     "vmm",
     "models",
@@ -31,6 +32,7 @@ const TABLES: [&str; 10] = [
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub(super) struct Tables {
+    pub images: ImageSettings,
     pub snapshots: Option<bool>,
     pub vmm: skep_vm::VmmChoice,
     pub models: BTreeMap<String, ModelSettings>,
@@ -54,6 +56,16 @@ impl Tables {
             .chain(self.secrets.values_mut().map(|secret| &mut secret.file))
             .chain(of_tokens)
     }
+}
+
+/// The `[images]` table.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ImageSettings {
+    /// Images that stand in for base names. In a name, `*` matches any text.
+    pub map: BTreeMap<String, String>,
+    /// Registries that speak HTTP without TLS, as `HOST[:PORT]`. Those on loopback always may.
+    pub plain_http: Vec<String>,
 }
 
 /// The `[serve]` table.

@@ -12,8 +12,8 @@ use std::{
 use secrecy::SecretString;
 use skep_egress::{ModelSettings, NetworkSettings, SecretSettings};
 
-pub use self::file::ServeSettings;
 pub(crate) use self::file::{HostLimits, Retention};
+pub use self::file::{ImageSettings, ServeSettings};
 use self::{file::Tables, tokens::TokenSettings};
 use crate::{Code, Error, Options, webhook::WebhookSettings};
 
@@ -34,6 +34,8 @@ pub struct Settings {
     pub token: Option<SecretString>,
     /// The `[serve]` table.
     pub serve: ServeSettings,
+    /// The `[images]` table.
+    pub images: ImageSettings,
     /// Which program runs VMs.
     pub vmm: skep_vm::VmmChoice,
     /// Whether VMs are restored from snapshots, and snapshots made.
@@ -117,6 +119,7 @@ impl Settings {
 
         let (in_file, tables) = file.as_deref().map(file::read).transpose()?.unwrap_or_default();
         let Tables {
+            images,
             snapshots,
             vmm,
             models,
@@ -145,6 +148,7 @@ impl Settings {
             server: env.get("SKEP_SERVER"),
             token: env.get("SKEP_TOKEN").map(|token| token.trim().into()),
             serve,
+            images,
             vmm: named_vmm.unwrap_or(vmm),
             snapshots: snapshots.unwrap_or(true),
             defaults: flags.over(&in_env.over(&in_file)),
@@ -164,6 +168,11 @@ impl Settings {
     /// Every task's options unless it says otherwise.
     pub fn defaults(&self) -> &Options {
         &self.defaults
+    }
+
+    /// A variable of the environment that these settings were read in, unless it is empty.
+    pub fn variable(&self, name: &str) -> Option<String> {
+        self.env.get(name)
     }
 
     /// The operator's own `allow`, `resolve`, `secret` and `approve` are policy, which requests

@@ -23,7 +23,7 @@ use crate::{
     Code, Error, Mode, Settings,
     driver::Driver,
     home::{Home, blocking},
-    plan::new_vm,
+    image::usual_vm,
     pool::Pool,
     queue::Queue,
     spec::{Order, Spec},
@@ -120,7 +120,7 @@ impl Core {
             guest,
         });
         if mode == Mode::Serve {
-            let shape = new_vm(&core.settings.defaults, core.machine().await?.image());
+            let shape = usual_vm(&core.settings, &*core.machine().await?).await?;
             core.spawn(Pool::keep(Arc::clone(&core), shape));
         }
         Ok(core)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use skep_vm::Shape;
 
 use super::{Core, Supervisor, core::open_machine};
-use crate::{Error, Settings, error::AtPath, plan::new_vm};
+use crate::{Error, Settings, error::AtPath, image::usual_vm};
 
 /// Makes the snapshot for tasks with the default options, unless it is there or snapshots are off.
 /// Says whether it did.
@@ -15,7 +15,7 @@ pub async fn make_snapshot(settings: &Settings, guest: &'static [u8]) -> Result<
     }
     let machine = open_machine(settings, guest).await?;
     let folder = tempfile::tempdir().at(&std::env::temp_dir())?;
-    let shape = new_vm(&settings.defaults, machine.image());
+    let shape = usual_vm(settings, &machine).await?;
     Ok(machine.ensure_snapshot(&shape, &folder.path().join("run")).await?)
 }
 

@@ -8,6 +8,7 @@ use super::Supervisor;
 use crate::{
     Accepted, Caller, Code, Error, Mode, Options, Resume, Say, Submit,
     home::{TaskFolder, random},
+    image,
     plan::{self, Plan},
     spec::{Order, Origin, Spec, to_json},
     webhook::Webhook,
@@ -50,7 +51,7 @@ impl Supervisor {
             request,
         };
         self.check(&spec)?;
-        self.core.machine().await?.image().clone_into(&mut spec.image);
+        image::choose(&self.core.settings, &*self.core.machine().await?, &mut spec).await?;
         self.check_room(&caller.team)?;
 
         let input =
@@ -125,7 +126,13 @@ impl Supervisor {
         let (task, team, folder) = (new.id, new.team.clone(), self.core.home.task(new.id));
         let created = async {
             let filled = folder.clone();
-            crate::home::blocking(move || filled.create().and_then(|()| fill(&filled))).await?;
+            let (cache, spec) = (self.core.settings.cache.clone(), Spec::parse(task, &new.spec)?);
+            let prepare = move || {
+                filled.create()?;
+                image::pin(&cache, &spec, filled.path())?;
+                fill(&filled)
+            };
+            crate::home::blocking(prepare).await?;
             let _admission = self.core.admission.lock().await;
             self.check_room(&team)?;
             let created = self.core.journal.create(new).await?;

@@ -10,8 +10,6 @@ use std::{
     process::{Command, Stdio},
 };
 
-use sha2::{Digest, Sha256};
-
 use self::privilege::Privilege;
 use crate::{
     Error,
@@ -167,9 +165,7 @@ pub(crate) fn settle(path: &Path) -> io::Result<()> {
 /// Moves the image to the place that its digest names, and leaves the digest in its stead.
 fn keep_image(cache: &Cache, out: &Path) -> io::Result<()> {
     let image = out.join("root.squashfs");
-    let mut hash = Sha256::new();
-    io::copy(&mut File::open(&image)?, &mut hash)?;
-    let digest = hex::encode(hash.finalize());
+    let digest = crate::images::digest(&mut File::open(&image)?)?;
     fs::rename(image, cache.image_path(&digest))?;
     fs::write(out.join(recipe::ROOT.product), digest)?;
     settle(out)

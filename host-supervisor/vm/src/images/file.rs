@@ -1,0 +1,64 @@
+//! An image's file: a SquashFS, and after it the image's settings, so that one digest covers both.
+//!
+//! ```text
+//! squashfs · settings as JSON, padded with spaces to a page · their length (u64 LE) · "skepimg1"
+//! ```
+//!
+//! The default image is a bare SquashFS.
+
+use std::{collections::BTreeMap, fs::File, io, os::unix::fs::FileExt};
+
+use serde::{Deserialize, Serialize};
+
+const MARK: &[u8; 7] = b"skepimg";
+const FORMAT: u8 = b'1';
+const FOOTER: u64 = 16;
+const PAGE: u64 = 4096;
+const MAX_SETTINGS: u64 = 1 << 20;
+
+/// How an image wants its commands run.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Config {
+    /// Their variables.
+    pub env: BTreeMap<String, String>,
+    /// `NAME` or `UID`, with an optional `:GROUP` or `:GID`.
+    pub user: Option<String>,
+    /// An absolute path.
+    pub workdir: Option<String>,
+    /// What runs a `RUN` of a Dockerfile that starts from this image.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shell: Option<Vec<String>>,
+    /// Its `ONBUILD` instructions, which such a build names and does not run.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub on_build: Vec<String>,
+}
+
+pub(super) fn append(file: &File, config: &Config) -> io::Result<()> {
+    let mut bytes = serde_json::to_vec(config)?;
+    let length = (bytes.len() as u64 + FOOTER).next_multiple_of(PAGE) - FOOTER;
+    if length > MAX_SETTINGS {
+        return Err(io::Error::other("its environment is over 1 MiB"));
+    }
+    bytes.resize(length as usize, b' ');
+    bytes.extend([&length.to_le_bytes()[..], MARK, &[FORMAT]].concat());
+    file.write_all_at(&bytes, file.metadata()?.len())
+}
+
+/// `None` for a bare SquashFS.
+pub(super) fn read(file: &File) -> io::Result<Option<Config>> {
+    let (mut length, mut mark) = ([0; 8], [0; 8]);
+    let footer = file.metadata()?.len().saturating_sub(FOOTER);
+    file.read_exact_at(&mut length, footer)?;
+    file.read_exact_at(&mut mark, footer + 8)?;
+    match mark.strip_prefix(MARK) {
+        None => Ok(None),
+        Some([FORMAT]) => {
+            let length = u64::from_le_bytes(length).min(MAX_SETTINGS).min(footer);
+            let mut bytes = vec![0; length as usize];
+            file.read_exact_at(&mut bytes, footer - length)?;
+            Ok(Some(serde_json::from_slice(&bytes)?))
+        }
+        Some(_) => Err(io::Error::other("a later Skep made it: upgrade Skep")),
+    }
+}
