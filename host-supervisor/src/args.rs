@@ -146,6 +146,10 @@ pub enum Command {
     },
     /// Serve the API; task options given here are the defaults of its tasks
     Serve(Serve),
+    /// Offer tasks and sandboxes as tools to a Model Context Protocol client, on stdio
+    Mcp(Mcp),
+    /// Let an Agent Client Protocol editor drive tasks, on stdio
+    Acp(Flags),
     /// Print the JSON Schema of the API
     Schema,
     /// Print the script that completes skep's commands in a shell
@@ -243,6 +247,18 @@ pub struct Serve {
     /// The certificate's PEM key
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     pub tls_key: Option<PathBuf>,
+    #[command(flatten)]
+    pub flags: Flags,
+}
+
+#[derive(Args)]
+pub struct Mcp {
+    /// Copied in as /workspace of each task and sandbox; never changed
+    #[arg(long)]
+    pub dir: Option<PathBuf>,
+    /// Copy in matching files that are ignored or look like keys; repeatable
+    #[arg(long, value_name = "GLOB", requires = "dir")]
+    pub include: Vec<String>,
     #[command(flatten)]
     pub flags: Flags,
 }

@@ -7,6 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+pub use skep_api::words::count;
 use skep_shared::text::printable;
 
 /// The most of one line that is held in memory.
@@ -92,12 +93,6 @@ fn escape_controls(json: &str) -> String {
         }
     }
     escaped
-}
-
-/// Such as `1 file` or `2 files`.
-pub fn count(number: impl std::fmt::Display, noun: &str) -> String {
-    let number = number.to_string();
-    format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
 }
 
 #[cfg(test)]

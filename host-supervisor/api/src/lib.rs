@@ -8,6 +8,7 @@ mod pipe;
 pub mod protocol;
 pub mod server;
 pub mod tls;
+pub mod words;
 
 use tokio::io::{AsyncRead, AsyncWrite};
 

@@ -2,15 +2,14 @@
 //! folders only through `skep-tree`.
 
 use std::{
-    fs::{self, File},
-    io::{self, Seek},
+    fs,
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use rustix::fs::{Access, access};
 use skep_api::protocol::Download;
-use skep_tree::{Caps, Omissions, PackOptions, Policy, Saved, Strategy, Tree, Trust};
+use skep_tree::{Caps, Omissions, Policy, Strategy, Tree, Trust};
 use tokio::task::spawn_blocking;
 
 use crate::{
@@ -54,21 +53,14 @@ pub fn check_apart(dir: &Path, out: &Path) -> Result<()> {
 
 /// Uploads `dir`, and returns the upload's id.
 pub async fn upload(session: &Session, dir: PathBuf, include: Vec<String>) -> Result<String> {
-    let options = PackOptions { include, ..PackOptions::default() };
-    let uploading = session.client().await?.upload(move |tar| {
-        skep_tree::pack(&dir, &options, tar).map_err(|error| {
-            let why = format!("cannot copy --dir {} in: {error}", dir.display());
-            if error.is_bad_input() { mistake(why) } else { anyhow!(why) }
-        })
-    });
-    let (id, packed) = uploading.await?;
-    mention(&packed.omitted, "of --dir (--include GLOB takes files in)");
+    let (id, omitted) = session.client().await?.upload_folder(dir, include).await?;
+    mention(&omitted, "of --dir (--include GLOB takes files in)");
     Ok(id)
 }
 
 pub async fn diff(session: &Session, point: Point) -> Result<Exit> {
     // Whole before any of it is printed: a pager may take its time, and half a patch still applies.
-    let patch = spool(session, point, Download::Diff).await?;
+    let patch = session.client().await?.spool(point.id, Download::Diff, point.at).await?;
     spawn_blocking(|| output::product(patch)).await??;
     Ok(Exit::Success)
 }
@@ -91,18 +83,13 @@ pub async fn get(session: &Session, point: Point, out: &Path) -> Result<Exit> {
 
 pub async fn apply(session: &Session, point: Point, dir: &Path, how: OnConflict) -> Result<Exit> {
     check_dir(dir)?;
-    let changes = spool(session, point, Download::Changes).await?;
-    if changes.metadata()?.len() == 0 {
+    let Some(saved) = session.client().await?.changes(point.id, point.at).await? else {
         note!("task {} changed no files", point.id);
         return Ok(Exit::Success);
-    }
-    let input = spool(session, point, Download::Input).await?;
+    };
     let (target, policy) = (Tree::open(dir)?, Policy::from(strategy(how)));
     session.signals.claim();
-    let apply = move || {
-        Saved::from_files(Some(input), Some(changes), Caps::default())?.apply(&target, &policy)
-    };
-    let merge = spawn_blocking(apply).await?;
+    let merge = spawn_blocking(move || saved.apply(&target, &policy)).await?;
     let merge = merge.with_context(|| format!("cannot apply to {}", dir.display()))?;
 
     for conflict in &merge.conflicts {
@@ -133,19 +120,6 @@ fn strategy(how: OnConflict) -> Strategy {
         OnConflict::Theirs => Strategy::Theirs,
         OnConflict::Markers => Strategy::Markers,
     }
-}
-
-/// A download, in a temporary file that has no name.
-async fn spool(session: &Session, point: Point, download: Download) -> Result<File> {
-    let mut bytes = session.client().await?.download(point.id, download, point.at).await?;
-    let spooled = spawn_blocking(move || {
-        let mut file = io::BufWriter::with_capacity(1 << 16, tempfile::tempfile()?);
-        io::copy(&mut bytes, &mut file)?;
-        file.rewind()?;
-        file.into_inner().map_err(io::Error::from)
-    });
-    let temporary = std::env::temp_dir();
-    spooled.await?.with_context(|| format!("cannot download to {}", temporary.display()))
 }
 
 /// Differs once a path has been written.

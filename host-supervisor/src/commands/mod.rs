@@ -3,6 +3,7 @@
 mod files;
 mod machine;
 mod manual;
+mod protocols;
 mod reports;
 mod serve;
 mod tasks;
@@ -35,6 +36,8 @@ pub async fn run(command: Command, session: &Session) -> Result<Exit> {
         Command::Replay { id, format } => reports::replay(session, id, format).await,
         Command::Audit { id, format } => reports::audit(session, id, format).await,
         Command::Serve(serve) => serve::serve(session, serve).await,
+        Command::Mcp(mcp) => protocols::mcp(session, mcp).await,
+        Command::Acp(flags) => protocols::acp(session, flags).await,
         Command::Completions { shell } => manual::completions(shell),
         Command::Man { out } => manual::man(out.as_deref()),
         Command::Schema => {

@@ -46,7 +46,8 @@ pub async fn serve(session: &Session, serve: Serve) -> Result<Exit> {
             "warning: other machines can connect, and without --tls-cert all travels in the clear"
         );
     }
-    tokio::spawn(server.clone().listen(listener, tls));
+    let routes = skep_mcp::routes().merge(skep_acp::routes());
+    tokio::spawn(server.clone().listen_with(listener, tls, routes));
 
     session.signals.first().await;
     note!("stopping running turns at a checkpoint");

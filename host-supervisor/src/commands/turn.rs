@@ -3,7 +3,10 @@
 use std::io::Read;
 
 use anyhow::{Context, Result};
-use skep_api::protocol::{MAX_MESSAGE, TaskResume, TaskSend, TaskSubmit};
+use skep_api::{
+    client::Until,
+    protocol::{MAX_MESSAGE, TaskResume, TaskSend, TaskSubmit},
+};
 use skep_shared::{
     id::TaskId,
     outcome::{Outcome, Status},
@@ -16,7 +19,8 @@ use super::files;
 use crate::{
     args::{Point, Run, Show, Turn},
     exit::{Exit, mistake},
-    follow::{End, Until, follow},
+    flags::Flags,
+    follow::{End, follow},
     output::{self, note},
     session::Session,
 };
@@ -26,10 +30,7 @@ pub async fn run(session: &Session, mut run: Run) -> Result<Exit> {
         files::check_dir(dir)?;
         run.turn.out.as_deref().map(|out| files::check_apart(dir, out)).transpose()?;
     }
-    // A server has an environment of its own.
-    if run.turn.flags.model.is_none() && session.is_remote()? {
-        run.turn.flags.model = std::env::var("SKEP_MODEL").ok().filter(|model| !model.is_empty());
-    }
+    name_model(session, &mut run.turn.flags)?;
     let (options, ending) = prepare(session, run.turn)?;
     let prompt = words(run.prompt, "prompt").await?;
     let workspace = match run.dir {
@@ -62,6 +63,14 @@ pub async fn watch(session: &Session, task: TaskId, after: u64, show: Show) -> R
     }
 }
 
+/// Passes `SKEP_MODEL` on to a server, which has an environment of its own.
+pub fn name_model(session: &Session, flags: &mut Flags) -> Result<()> {
+    if flags.model.is_none() && session.is_remote()? {
+        flags.model = std::env::var("SKEP_MODEL").ok().filter(|model| !model.is_empty());
+    }
+    Ok(())
+}
+
 /// What to do once the work is queued.
 struct Ending {
     out: Option<std::path::PathBuf>,
@@ -83,14 +92,13 @@ fn prepare(session: &Session, turn: Turn) -> Result<(Options, Ending)> {
 
 impl Ending {
     async fn attend(self, session: &Session, accepted: Accepted) -> Result<Exit> {
-        let Accepted { task, message, after } = accepted;
+        let Accepted { task, after, .. } = accepted;
         if self.detach {
             let json = || output::json(&serde_json::json!(accepted).to_string());
             if self.show.json { json() } else { output::report(&task.to_string()) }?;
             return Ok(Exit::Success);
         }
-        let until = message.map_or(Until::TurnEnds, Until::Answered);
-        let followed = follow(session, task, after, until, self.show).await;
+        let followed = follow(session, task, after, accepted.into(), self.show).await;
         let outcome = match followed.with_context(|| format!("cannot follow task {task}"))? {
             End::Finished(outcome) => outcome,
             End::Left(exit) => {

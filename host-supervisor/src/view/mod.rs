@@ -1,6 +1,5 @@
 //! Shows a task as it runs: a live tree on a terminal, plain lines elsewhere, or JSON on stdout.
 
-mod lines;
 mod questions;
 mod screen;
 mod tree;
@@ -8,10 +7,10 @@ mod tree;
 use std::time::Duration;
 
 use anyhow::Result;
-use skep_api::client::Update;
+pub use skep_api::words::{one_line, usage};
+use skep_api::{client::Update, words};
 use skep_shared::event::{Event, Kind};
 
-pub use self::lines::{one_line, usage};
 use self::{questions::Questions, screen::Screen, tree::Tree};
 use crate::output::{self, Reader, note};
 
@@ -60,9 +59,9 @@ impl View {
                 screen.leave(&std::mem::take(tree).rows(event.time, usize::MAX));
             }
         }
-        if let Some(notice) = lines::notice(event) {
+        if let Some(notice) = words::notice(event) {
             self.notice(&notice);
-        } else if let Some(step) = lines::step(event).filter(|_| !self.json && !self.is_live()) {
+        } else if let Some(step) = words::step(event).filter(|_| !self.json && !self.is_live()) {
             note!("{step}");
         }
     }

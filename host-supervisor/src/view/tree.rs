@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, VecDeque};
 
 use console::{Style, StyledObject};
 use jiff::Timestamp;
+use skep_api::words::{self, one_line};
 use skep_shared::{
     event::{Delta, DeltaKind, Event, Kind},
     id::AgentId,
     outcome::{Status, Usage},
 };
 
-use super::lines::{self, one_line};
 use crate::output::count;
 
 /// Finished calls that stay under a running agent.
@@ -55,7 +55,7 @@ impl Tree {
                 (self.ended, self.usage) = (Some(turn.outcome.status), turn.usage);
             }
             Kind::MergeFinished(merge) => {
-                self.agents.entry(merge.worker).or_default().merge = Some(lines::merged(merge));
+                self.agents.entry(merge.worker).or_default().merge = Some(words::merged(merge));
             }
             Kind::ModelFinished(call) => self.usage += call.usage,
             _ => {}
@@ -123,9 +123,9 @@ impl Tree {
             None if self.agents.is_empty() => {
                 format!("{} starting {}", mark(None, spinner), dim(time))
             }
-            None => dim(format!("{time} · {}", lines::usage(&self.usage))).to_string(),
+            None => dim(format!("{time} · {}", words::usage(&self.usage))).to_string(),
             Some(status) => {
-                dim(format!("{status} · {time} · {}", lines::usage(&self.usage))).to_string()
+                dim(format!("{status} · {time} · {}", words::usage(&self.usage))).to_string()
             }
         }
     }
@@ -147,7 +147,7 @@ impl Agent {
                 self.tools += 1;
                 // A worker has a row of its own.
                 if tool.tool != "task" {
-                    let (id, title) = (tool.call.clone(), lines::call(tool));
+                    let (id, title) = (tool.call.clone(), words::call(tool));
                     self.calls.push_back(Call { id, title, ended: None });
                 }
             }
@@ -170,7 +170,7 @@ impl Agent {
     }
 
     fn heading(&self, id: AgentId, spinner: char) -> String {
-        let mut facts = vec![count(self.tools, "call"), lines::usage(&self.usage)];
+        let mut facts = vec![count(self.tools, "call"), words::usage(&self.usage)];
         facts.extend(self.ended.filter(|end| *end != Status::Completed).map(|end| end.to_string()));
         facts.extend(self.merge.clone());
         let name = style().bold().apply_to(id);

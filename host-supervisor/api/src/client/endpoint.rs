@@ -64,9 +64,9 @@ impl Address {
 }
 
 impl Endpoint {
-    pub fn in_process(server: Server) -> Self {
+    pub fn in_process(server: Server, authorization: Option<HeaderValue>) -> Self {
         let (authority, prefix) = ("skep".to_owned(), String::new());
-        Self { authority, prefix, authorization: None, route: Route::InProcess(server) }
+        Self { authority, prefix, authorization, route: Route::InProcess(server) }
     }
 
     pub fn remote(address: &str, token: Option<&SecretString>) -> Result<Self, skep_task::Error> {

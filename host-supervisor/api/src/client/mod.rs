@@ -5,21 +5,24 @@ mod command;
 mod connection;
 mod endpoint;
 mod feed;
+mod folder;
 mod sandbox;
 mod transfer;
+mod work;
 
 use std::{fmt::Write, sync::Arc};
 
-use http::StatusCode;
+use http::{HeaderValue, StatusCode};
 use secrecy::SecretString;
 use skep_task::Code;
 
-pub use self::feed::{Feed, Update};
+use self::{connection::Connection, endpoint::Endpoint};
 pub use self::{
     command::{Input, Output, Outputs},
+    feed::{Feed, Update},
     sandbox::{Hold, Sandbox},
+    work::{Progress, Until, Work},
 };
-use self::{connection::Connection, endpoint::Endpoint};
 use crate::{
     protocol::{Method, Refusal},
     server::Server,
@@ -103,7 +106,12 @@ impl Client {
 
     /// A client of a server in this process, over in-memory streams.
     pub fn in_process(server: Server) -> Self {
-        Self(Endpoint::in_process(server).into())
+        Self::delegated(server, None)
+    }
+
+    /// The same, for a caller who has shown this `Authorization`.
+    pub(crate) fn delegated(server: Server, authorization: Option<HeaderValue>) -> Self {
+        Self(Endpoint::in_process(server, authorization).into())
     }
 
     /// Calls a method and waits for its result, for as long as the server sends heartbeats.

@@ -77,6 +77,8 @@ methods! {
     TaskApprove = "task.approve" (Approve) -> Task;
     /// Says where a task stands.
     TaskGet = "task.get" (Task) -> TaskInfo;
+    /// Says where the task stands that the caller's team submitted with a `request_id`.
+    TaskFind = "task.find" (Requested) -> TaskInfo;
     /// Lists tasks, newest first.
     TaskList = "task.list" (List) -> Tasks;
     /// Deletes a task with its events and files.
@@ -117,6 +119,14 @@ methods! {
 pub struct Task {
     /// Its id.
     pub task: TaskId,
+}
+
+/// Names a task as its submitter did.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Requested {
+    /// That of its `task.submit`.
+    pub request_id: String,
 }
 
 /// Which events to send.

@@ -4,8 +4,9 @@ use serde_json::Value;
 use skep_task::{Caller, Code, Error, Supervisor};
 
 use crate::protocol::{
-    Fault, Fork, Method, Task, TaskApprove, TaskAudit, TaskCancel, TaskFork, TaskGet, TaskList,
-    TaskRemove, TaskReplay, TaskResume, TaskSend, TaskSubmit, Tasks, rpc::Params,
+    Fault, Fork, Method, Requested, Task, TaskApprove, TaskAudit, TaskCancel, TaskFind, TaskFork,
+    TaskGet, TaskList, TaskRemove, TaskReplay, TaskResume, TaskSend, TaskSubmit, Tasks,
+    rpc::Params,
 };
 
 pub(super) async fn dispatch(
@@ -22,6 +23,10 @@ pub(super) async fn dispatch(
         TaskGet::NAME => result::<TaskGet>(tasks.get(caller, task(params)?).await),
         TaskReplay::NAME => result::<TaskReplay>(tasks.replay(caller, task(params)?).await),
         TaskAudit::NAME => result::<TaskAudit>(tasks.audit(caller, task(params)?).await),
+        TaskFind::NAME => {
+            let Requested { request_id } = params.read()?;
+            result::<TaskFind>(tasks.find(caller, &request_id).await)
+        }
         TaskList::NAME => {
             let listed = tasks.list(caller, params.read()?).await;
             result::<TaskList>(listed.map(|tasks| Tasks { tasks }))

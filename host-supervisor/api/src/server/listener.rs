@@ -2,6 +2,7 @@
 
 use std::{io::Write, time::Duration};
 
+use axum::Router;
 use hyper::server::conn::http1;
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
@@ -26,11 +27,23 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
 impl Server {
     /// Serves `listener` until the server [stops](Self::stop).
     pub async fn listen(self, listener: TcpListener, tls: Option<TlsAcceptor>) {
+        self.listen_with(listener, tls, Router::new()).await;
+    }
+
+    /// The same, with other protocols' `routes` beside the API's. Their handlers reach the
+    /// supervisor only by taking a [`Client`](crate::client::Client) as an argument.
+    pub async fn listen_with(
+        self,
+        listener: TcpListener,
+        tls: Option<TlsAcceptor>,
+        routes: Router<Self>,
+    ) {
+        let router = self.router().merge(routes.with_state(self.clone()));
         while let Some(accepted) = self.0.stopping.run_until_cancelled(listener.accept()).await {
             match accepted {
                 Ok((stream, _)) => {
                     stream.set_nodelay(true).ok();
-                    if let Err(stream) = self.admit(stream, tls.clone())
+                    if let Err(stream) = self.admit(stream, tls.clone(), router.clone())
                         && tls.is_none()
                     {
                         self.turn_away(stream);
@@ -47,18 +60,18 @@ impl Server {
     /// A connection from this process. It is closed at once if the server is full.
     pub(crate) fn connect(&self) -> DuplexStream {
         let (near, far) = tokio::io::duplex(4 * CHUNK);
-        self.admit(far, None).ok();
+        self.admit(far, None, self.router()).ok();
         near
     }
 
     /// Serves `stream` in the background, or hands it back if the server is full.
-    fn admit<S: Io>(&self, stream: S, tls: Option<TlsAcceptor>) -> Result<(), S> {
+    fn admit<S: Io>(&self, stream: S, tls: Option<TlsAcceptor>, router: Router) -> Result<(), S> {
         let Ok(place) = self.0.connections.clone().try_acquire_owned() else { return Err(stream) };
         let (server, socket) = (self.clone(), Socket::new(stream, place, self.0.caps.stall));
         tokio::spawn(async move {
-            let Some(tls) = tls else { return server.speak_http(socket).await };
+            let Some(tls) = tls else { return server.speak_http(socket, router).await };
             match timeout(server.0.caps.header_time, tls.accept(socket)).await {
-                Ok(Ok(socket)) => server.speak_http(socket).await,
+                Ok(Ok(socket)) => server.speak_http(socket, router).await,
                 Ok(Err(error)) => tracing::debug!(%error, "a TLS handshake failed"),
                 Err(_) => tracing::debug!("a TLS handshake took too long"),
             }
@@ -66,13 +79,13 @@ impl Server {
         Ok(())
     }
 
-    async fn speak_http(&self, socket: impl Io) {
+    async fn speak_http(&self, socket: impl Io, router: Router) {
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(self.0.caps.header_time)
             .max_header_size(MAX_HEADERS)
             .max_buf_size(CHUNK)
-            .serve_connection(TokioIo::new(socket), TowerToHyperService::new(self.router()))
+            .serve_connection(TokioIo::new(socket), TowerToHyperService::new(router))
             .with_upgrades();
         if let Err(error) = connection.await {
             tracing::debug!(%error, "a connection failed");

@@ -3,6 +3,7 @@
 mod access;
 mod bulk;
 mod calls;
+mod delegate;
 mod listener;
 mod refusal;
 mod session;

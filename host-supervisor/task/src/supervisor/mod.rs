@@ -74,6 +74,14 @@ impl Supervisor {
         self.describe(&row, queued).await
     }
 
+    /// The task that the caller's team submitted with this `request_id`.
+    pub async fn find(&self, caller: &Caller, request_id: &str) -> Result<TaskInfo, Error> {
+        let row = self.core.journal.requested(&caller.team, request_id).await?;
+        let unknown =
+            || Code::NotFound.because(format!("no task has the request_id {request_id:?}"));
+        self.get(caller, row.ok_or_else(unknown)?.id).await
+    }
+
     /// The tasks that the caller can see, newest first.
     pub async fn list(&self, caller: &Caller, list: List) -> Result<Vec<TaskInfo>, Error> {
         let limit = Some(list.limit.unwrap_or(DEFAULT_PAGE).min(MAX_PAGE));

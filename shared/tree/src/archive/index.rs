@@ -29,6 +29,8 @@ pub fn validate(tar: impl Read, caps: Caps) -> Result<Totals> {
 pub(super) enum Layer {
     Input,
     Changes,
+    /// The changes of an earlier moment, which a later one is compared with.
+    Earlier,
 }
 
 #[derive(Clone, Debug)]
@@ -41,7 +43,7 @@ pub(super) struct Stored {
     pub sparse: Option<Box<[Extent]>>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Index {
     /// The tree with the changes. Boxed, since a map that is filled in order stays half empty.
     pub now: BTreeMap<RelPath, Box<Stored>>,

@@ -26,9 +26,9 @@ use crate::{
 
 /// An input archive with a changes archive laid over it. Both are checked when they are opened,
 /// and neither is trusted. Memory holds their paths, never their data.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Saved {
-    files: [Option<Arc<File>>; 2],
+    files: [Option<Arc<File>>; 3],
     index: Index,
     caps: Caps,
 }
@@ -53,7 +53,26 @@ impl Saved {
                 return Err(malformed("it holds no changes in a format that this Skep reads"));
             }
         }
-        Ok(Self { files: [input, changes].map(|file| file.map(Arc::new)), index, caps })
+        Ok(Self { files: [input, changes, None].map(|file| file.map(Arc::new)), index, caps })
+    }
+
+    /// The same final workspace, with the final workspace of `earlier` as its input: what is left
+    /// to apply once `earlier` has been. Both must be opened on the same input.
+    pub fn since(&self, earlier: &Self) -> Result<Self> {
+        let mut rest = self.clone();
+        rest.files[Layer::Earlier as usize].clone_from(&earlier.files[Layer::Changes as usize]);
+        rest.index.before.clear();
+        for path in self.index.before.keys().chain(earlier.index.before.keys()) {
+            let [old, new] = [earlier, self].map(|it| it.now(path).map(|it| it.node.clone()));
+            if (Change { path: path.clone(), old, new }).is_real(&Final(earlier), &Final(self))? {
+                let mut old = earlier.index.now.get(path).cloned();
+                if let Some(old) = old.as_mut().filter(|old| old.layer == Layer::Changes) {
+                    old.layer = Layer::Earlier;
+                }
+                rest.index.before.insert(path.clone(), old);
+            }
+        }
+        Ok(rest)
     }
 
     /// The paths that changed, in order.

@@ -47,6 +47,21 @@ fn the_final_workspace_comes_back_as_a_tar_a_folder_or_a_merge() {
 }
 
 #[test]
+fn later_changes_apply_over_earlier_ones_that_they_rewrite_or_undo() {
+    let input = Folder::new("echo 0 > again; echo 0 > undone; echo 0 > once");
+    let edits = "echo 1 > again; echo 1 > undone; echo 1 > once; echo 1 > passing";
+    let (earlier, workspace) = task(&input, edits);
+    let workspace = workspace.fork("echo 2 > again; echo 0 > undone; rm passing");
+    let rest = saved(&input, &workspace).since(&earlier).unwrap();
+    let paths: Vec<_> = rest.changes().iter().map(|change| change.path.to_string()).collect();
+    assert_eq!(paths, ["again", "passing", "undone"]);
+    for step in [earlier, rest] {
+        assert!(step.apply(&input.tree(), &Policy::default()).unwrap().applied);
+    }
+    assert!(input.listing() == workspace.listing());
+}
+
+#[test]
 fn a_hard_link_keeps_its_data_when_its_first_name_is_replaced() {
     let (saved, workspace) = task(&Folder::new("echo old > a; ln a b"), "rm a; echo new > a");
     let out = Folder::empty();

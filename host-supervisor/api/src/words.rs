@@ -1,12 +1,11 @@
-//! Events in words.
+//! Events in words, for whatever shows a task to a person.
 
+use skep_egress::ModelChoice;
 use skep_shared::{
     event::{Author, Egress, Event, Kind, MergeFinished, MergeStatus, ToolStarted, TurnStarted},
     outcome::Usage,
     text::{printable, shorten},
 };
-
-use crate::{flags::SCRIPT, output::count};
 
 /// The most characters of a command, a result or a message in one line.
 const EXCERPT: usize = 120;
@@ -53,7 +52,7 @@ pub fn notice(event: &Event) -> Option<String> {
     Some(attributed(event, text))
 }
 
-/// What the tree shows in its own way.
+/// The routine, which a view with a structure of its own shows in its own way.
 pub fn step(event: &Event) -> Option<String> {
     let text = match &event.kind {
         Kind::AgentStarted(_) => "started".to_owned(),
@@ -90,7 +89,7 @@ fn opening(event: &Event, turn: &TurnStarted) -> String {
     let resumed = if turn.resumed { " (resumed)" } else { "" };
     let mut text =
         format!("task {}, turn {}{resumed}, model {}", event.task, turn.turn, turn.model);
-    if turn.model.starts_with(SCRIPT) {
+    if ModelChoice::script_path(&turn.model).is_some() {
         text +=
             "\nThe model's decisions are scripted. The VM, the commands and the results are real.";
     }
@@ -116,6 +115,7 @@ pub fn call(tool: &ToolStarted) -> String {
     one_line(&format!("{} {}", tool.tool, argument.unwrap_or_default()), EXCERPT)
 }
 
+/// What became of a worker's changes.
 pub fn merged(merge: &MergeFinished) -> String {
     match merge.status {
         MergeStatus::Merged => format!("merged {}", count(merge.file_count, "file")),
@@ -135,6 +135,12 @@ pub fn usage(usage: &Usage) -> String {
     };
     let cost = usage.cost.map(|cost| format!(" (${cost:.2})")).unwrap_or_default();
     format!("{}{tokens} tokens{cost}", if usage.estimated { "~" } else { "" })
+}
+
+/// Such as `1 file` or `2 files`.
+pub fn count(number: impl std::fmt::Display, noun: &str) -> String {
+    let number = number.to_string();
+    format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
 }
 
 /// Untrusted text as part of one line, so that it can pass for no line of Skep's.

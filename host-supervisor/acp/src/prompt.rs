@@ -1,0 +1,84 @@
+//! A prompt's blocks as the words of a turn.
+
+use std::path::Path;
+
+use agent_client_protocol_schema::v1::{
+    ContentBlock, EmbeddedResource, EmbeddedResourceResource, Error, ErrorCode,
+};
+use skep_shared::spec::WORKSPACE;
+use url::Url;
+
+use crate::peer::fault;
+
+/// A mention stays where it is in the sentence, and attached text follows at the end.
+pub fn text(blocks: &[ContentBlock], cwd: &Path) -> Result<String, Error> {
+    let (mut words, mut attached) = (String::new(), String::new());
+    for block in blocks {
+        let piece = match block {
+            ContentBlock::Text(content) => content.text.clone(),
+            ContentBlock::ResourceLink(link) => in_workspace(&link.uri, cwd),
+            ContentBlock::Resource(EmbeddedResource {
+                resource: EmbeddedResourceResource::TextResourceContents(file),
+                ..
+            }) => {
+                let place = in_workspace(&file.uri, cwd);
+                attached += &format!("\n\n<context from={place:?}>\n{}\n</context>", file.text);
+                place
+            }
+            _ => {
+                let why =
+                    "a prompt can hold only text; put other content in a file of the workspace";
+                return Err(fault(ErrorCode::InvalidParams, why));
+            }
+        };
+        let touches = |character: char| !character.is_whitespace();
+        if words.ends_with(touches) && piece.starts_with(touches) {
+            words.push(' ');
+        }
+        words += &piece;
+    }
+    Ok(words + &attached)
+}
+
+/// What the agent calls the file at `uri`, if the editor's folder holds it.
+fn in_workspace(uri: &str, cwd: &Path) -> String {
+    let inside = || {
+        let url = Url::parse(uri).ok().filter(|url| url.scheme() == "file")?;
+        let path = Path::new(WORKSPACE).join(url.to_file_path().ok()?.strip_prefix(cwd).ok()?);
+        let lines = url.fragment().map(|lines| format!("#{lines}")).unwrap_or_default();
+        Some(format!("{}{lines}", path.display()))
+    };
+    inside().unwrap_or_else(|| uri.to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn words(blocks: Value) -> Result<String, Error> {
+        text(&serde_json::from_value::<Vec<_>>(blocks).unwrap(), Path::new("/home/me/app"))
+    }
+
+    #[test]
+    fn the_editors_files_get_their_names_in_the_workspace() {
+        let blocks = json!([
+            { "type": "text", "text": "Compare" },
+            { "type": "resource_link", "name": "a", "uri": "file:///home/me/app/a%20b.rs#L2" },
+            { "type": "text", "text": " with " },
+            { "type": "resource", "resource": { "uri": "file:///home/me/apple", "text": "pie" } },
+        ]);
+        assert_eq!(
+            words(blocks).unwrap(),
+            "Compare /workspace/a b.rs#L2 with file:///home/me/apple\n\n\
+             <context from=\"file:///home/me/apple\">\npie\n</context>"
+        );
+    }
+
+    #[test]
+    fn a_picture_is_refused_and_not_dropped() {
+        let picture = json!([{ "type": "image", "data": "", "mimeType": "image/png" }]);
+        assert_eq!(words(picture).unwrap_err().code, ErrorCode::InvalidParams);
+    }
+}

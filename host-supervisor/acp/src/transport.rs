@@ -1,0 +1,93 @@
+//! What carries the messages: lines on stdio, or a WebSocket.
+
+use std::{future::ready, io, time::Duration};
+
+use axum::{
+    Router,
+    extract::{
+        WebSocketUpgrade,
+        ws::{Message, WebSocket},
+    },
+    response::Response,
+    routing::get,
+};
+use futures_util::{SinkExt, StreamExt, TryStreamExt, stream};
+use skep_api::{
+    client::Client,
+    protocol::MAX_MESSAGE,
+    server::{Caps, Server},
+};
+use skep_task::Options;
+use tokio::{
+    io::AsyncWriteExt,
+    sync::mpsc,
+    time::{Instant, interval_at, timeout},
+};
+use tokio_util::codec::{FramedRead, LinesCodec};
+
+use crate::agent::{Agent, Editor};
+
+/// Messages that wait for the writer.
+const OUTBOX: usize = 16;
+
+/// Serves the editor that started this process, until it closes stdin. Its tasks get `options`.
+pub async fn stdio(client: Client, options: Options) -> io::Result<()> {
+    let (outbox, mut queue) = mpsc::channel::<String>(OUTBOX);
+    let lines = FramedRead::new(tokio::io::stdin(), LinesCodec::new_with_max_length(MAX_MESSAGE));
+    let messages = lines.try_filter(|line| ready(!line.trim().is_empty()));
+    let agent = Agent::new(client, options, Editor::Local, outbox);
+    let write = async {
+        let mut stdout = tokio::io::stdout();
+        while let Some(message) = queue.recv().await {
+            stdout.write_all((message + "\n").as_bytes()).await?;
+            stdout.flush().await?;
+        }
+        Ok(())
+    };
+    tokio::try_join!(agent.serve(messages.map_err(io::Error::other)), write).map(drop)
+}
+
+/// The WebSocket, for [`Server::listen_with`].
+pub fn routes() -> Router<Server> {
+    Router::new().route("/v1/acp", get(upgrade))
+}
+
+async fn upgrade(client: Client, upgrade: WebSocketUpgrade) -> Response {
+    let upgrade = upgrade.max_frame_size(MAX_MESSAGE).max_message_size(MAX_MESSAGE);
+    upgrade.on_upgrade(|socket| converse(client, socket))
+}
+
+async fn converse(client: Client, socket: WebSocket) {
+    let Caps { heartbeat, silence, .. } = Caps::default();
+    let (mut sink, frames) = socket.split();
+    let (outbox, mut queue) = mpsc::channel::<String>(OUTBOX);
+    let agent = Agent::new(client, Options::default(), Editor::Remote, outbox);
+    let write = async {
+        let mut beats = interval_at(Instant::now() + heartbeat, heartbeat);
+        loop {
+            let message = tokio::select! {
+                message = queue.recv() => message.map(Message::from),
+                _ = beats.tick() => Some(Message::Ping(Default::default())),
+            };
+            match message {
+                Some(message) => sink.send(message).await?,
+                None => return sink.close().await,
+            }
+        }
+    };
+    let messages = stream::try_unfold(frames, move |frames| next_text(frames, silence));
+    tokio::try_join!(agent.serve(messages), write).ok();
+}
+
+async fn next_text<S>(mut frames: S, silence: Duration) -> Result<Option<(String, S)>, axum::Error>
+where
+    S: TryStreamExt<Ok = Message, Error = axum::Error> + Unpin,
+{
+    loop {
+        match timeout(silence, frames.try_next()).await.map_err(axum::Error::new)?? {
+            Some(Message::Text(text)) => return Ok(Some((text.to_string(), frames))),
+            Some(Message::Close(_)) | None => return Ok(None),
+            Some(_) => {}
+        }
+    }
+}

@@ -1,0 +1,287 @@
+//! Events as a session's updates. Live and replayed ones take the same way, and there is no I/O.
+
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+};
+
+use agent_client_protocol_schema::v1::{
+    ClientCapabilities, ContentChunk, IdleStateUpdate, IdleStopReason, MessageId, Meta, Notice,
+    NoticeSeverity, RunningStateUpdate, SessionId, SessionNotification, SessionReference,
+    SessionUpdate, StateUpdate, SubagentUpdate, ToolCallUpdateFields,
+};
+use jiff::Timestamp;
+use serde_json::json;
+use skep_api::{client::Update, words};
+use skep_shared::{
+    conversation::Reply,
+    event::{
+        AgentStarted, Author, Delta, DeltaKind, Event, Kind, Purpose, ToolFinished, ToolStarted,
+    },
+    id::{AgentId, TaskId},
+    outcome::{Limit, Status},
+};
+
+use crate::calls;
+
+/// How much of a running command's output is shown. Each update repeats it all.
+const LIVE_OUTPUT: usize = 4096;
+
+pub struct View {
+    session: SessionId,
+    cwd: PathBuf,
+    /// Whether the editor takes sessions of workers, and notices.
+    subagents: bool,
+    notices: bool,
+    seen: u64,
+    /// The editor's own prompt, which it has shown already.
+    expected: Option<String>,
+    limit: Option<Limit>,
+    /// Each reply on its way: its `model.started`, and the text that has been shown.
+    replies: HashMap<AgentId, (u64, String)>,
+    /// When each agent's last reply ended. Its live text can come later than that event.
+    replied: HashMap<AgentId, Timestamp>,
+    calls: HashMap<(AgentId, String), Call>,
+    /// The `seq` of each request that waits for a person.
+    approvals: HashMap<u64, u64>,
+}
+
+#[derive(Default)]
+struct Call {
+    seq: u64,
+    output: String,
+    /// Whether it shows a diff, which says more than its result.
+    has_diff: bool,
+    worker: Option<SessionId>,
+}
+
+/// The `_meta` that ties an update to the journal.
+pub fn origin(task: TaskId, seq: u64) -> Meta {
+    Meta::from_iter([("skep".to_owned(), json!({ "task": task, "seq": seq }))])
+}
+
+impl View {
+    pub fn new(session: SessionId, cwd: PathBuf, editor: &ClientCapabilities) -> Self {
+        let notices = editor.session.as_ref().is_some_and(|session| session.notices.is_some());
+        Self {
+            session,
+            cwd,
+            subagents: editor.subagents.is_some(),
+            notices,
+            seen: 0,
+            expected: None,
+            limit: None,
+            replies: HashMap::new(),
+            replied: HashMap::new(),
+            calls: HashMap::new(),
+            approvals: HashMap::new(),
+        }
+    }
+
+    pub fn session(&self) -> &SessionId {
+        &self.session
+    }
+
+    pub fn cwd(&self) -> &Path {
+        &self.cwd
+    }
+
+    /// The last event that was taken in.
+    pub fn seen(&self) -> u64 {
+        self.seen
+    }
+
+    pub fn expect(&mut self, prompt: String) {
+        self.expected = Some(prompt);
+    }
+
+    pub fn ran_out_of_tokens(&self) -> bool {
+        matches!(self.limit, Some(Limit::Tokens | Limit::Cost))
+    }
+
+    pub fn take(&mut self, update: &Update) -> Vec<SessionNotification> {
+        match update {
+            Update::Event(event, _) => {
+                self.seen = event.seq;
+                let updates = self.event(event).into_iter();
+                updates.map(|update| update.meta(origin(event.task, event.seq))).collect()
+            }
+            Update::Delta(delta, _) => Vec::from_iter(self.delta(delta)),
+            Update::Reconnecting(error) => {
+                vec![self.notice(NoticeSeverity::Warning, format!("{error}; reconnecting"))]
+            }
+            Update::Reconnected => vec![self.notice(NoticeSeverity::Info, "reconnected".into())],
+        }
+    }
+
+    /// An update of the session itself.
+    pub fn own(&self, update: SessionUpdate) -> SessionNotification {
+        self.of(AgentId::Coordinator, update)
+    }
+
+    /// Skep's own words, which must not pass for a part of the answer.
+    pub fn notice(&self, severity: NoticeSeverity, text: String) -> SessionNotification {
+        self.own(match self.notices {
+            true => SessionUpdate::Notice(Notice::new(severity, text)),
+            false => SessionUpdate::AgentThoughtChunk(ContentChunk::new((text + "\n\n").into())),
+        })
+    }
+
+    fn event(&mut self, event: &Event) -> Vec<SessionNotification> {
+        let (seq, agent) = (event.seq, event.agent.unwrap_or(AgentId::Coordinator));
+        let speaks = event.agent.is_some() && self.has_session(agent);
+        let is_subagent = speaks && agent.parent().is_some();
+        let updates = match &event.kind {
+            Kind::AgentStarted(start) if is_subagent => return self.worker_started(agent, start),
+            Kind::AgentFinished(end) if is_subagent => {
+                return vec![self.worker_finished(agent, end.outcome.status)];
+            }
+            Kind::MessageAdded(message) if speaks && message.from != Author::Skep => {
+                let is_own = self.expected.take_if(|prompt| *prompt == message.text).is_some();
+                let shown = (!is_own).then(|| chunk(seq, &message.text));
+                Vec::from_iter(shown.map(SessionUpdate::UserMessageChunk))
+            }
+            Kind::ModelStarted(call) if speaks && call.purpose == Purpose::Step => {
+                self.replies.insert(agent, (seq, String::new()));
+                Vec::new()
+            }
+            Kind::ModelFinished(call) if call.error.is_none() => {
+                self.replied.insert(agent, event.time);
+                let ended = self.replies.remove(&agent).zip(call.reply.as_ref());
+                ended.map(|(begun, reply)| rest_of(reply, begun, seq)).unwrap_or_default()
+            }
+            Kind::ToolStarted(tool) => self.tool_started(agent, seq, tool),
+            Kind::ToolFinished(tool) => Vec::from_iter(self.tool_finished(agent, tool)),
+            Kind::ApprovalRequested(request) => {
+                self.approvals.insert(request.approval, seq);
+                return vec![self.own(SessionUpdate::ToolCall(calls::connection(seq, request)))];
+            }
+            Kind::ApprovalDecided(decided) => {
+                let asked = self.approvals.remove(&decided.approval);
+                let update = asked.map(|seq| calls::update(seq, calls::ended(decided.allowed)));
+                return Vec::from_iter(update.map(|update| self.own(update)));
+            }
+            other => {
+                let severity = match other {
+                    Kind::TurnStarted(_) | Kind::VmReady(_) => NoticeSeverity::Info,
+                    _ => NoticeSeverity::Warning,
+                };
+                if let Kind::LimitHit(hit) = other {
+                    self.limit = Some(hit.limit);
+                }
+                return Vec::from_iter(words::notice(event).map(|it| self.notice(severity, it)));
+            }
+        };
+        updates.into_iter().map(|update| self.of(agent, update)).collect()
+    }
+
+    fn delta(&mut self, delta: &Delta) -> Option<SessionNotification> {
+        let update = match &delta.kind {
+            DeltaKind::Model { .. } if self.replied.get(&delta.agent) > Some(&delta.time) => {
+                return None;
+            }
+            DeltaKind::Model { text } => {
+                let (seq, shown) = self.replies.get_mut(&delta.agent)?;
+                shown.push_str(text);
+                SessionUpdate::AgentMessageChunk(chunk(*seq, text))
+            }
+            DeltaKind::Tool { call, text } => {
+                let Call { seq, output, .. } = self.calls.get_mut(&(delta.agent, call.clone()))?;
+                output.push_str(text);
+                let excess = output.len().saturating_sub(LIVE_OUTPUT);
+                output.drain(..(excess..).find(|&end| output.is_char_boundary(end))?);
+                let content = vec![calls::verbatim("", output)];
+                calls::update(seq, ToolCallUpdateFields::new().content(content))
+            }
+        };
+        Some(self.of(delta.agent, update))
+    }
+
+    fn tool_started(&mut self, agent: AgentId, seq: u64, tool: &ToolStarted) -> Vec<SessionUpdate> {
+        let mut call = calls::started(seq, tool, &self.cwd);
+        let open = Call { seq, has_diff: !call.content.is_empty(), ..Call::default() };
+        self.calls.insert((agent, tool.call.clone()), open);
+        if !self.has_session(agent) {
+            call.title = format!("[{agent}] {}", call.title);
+        }
+        let plan = calls::plan(tool).filter(|_| self.has_session(agent));
+        [SessionUpdate::ToolCall(call)].into_iter().chain(plan.map(SessionUpdate::Plan)).collect()
+    }
+
+    fn tool_finished(&mut self, agent: AgentId, tool: &ToolFinished) -> Option<SessionUpdate> {
+        let call = self.calls.remove(&(agent, tool.call.clone()))?;
+        let mut fields = calls::ended(!tool.result.is_error);
+        if tool.result.is_error || !call.has_diff {
+            let worker = call.worker.map(|worker| SessionReference::new(worker).into());
+            let result = calls::verbatim("", &tool.result.text);
+            fields.content = Some(worker.into_iter().chain([result]).collect());
+        }
+        Some(calls::update(call.seq, fields))
+    }
+
+    fn worker_started(
+        &mut self,
+        worker: AgentId,
+        start: &AgentStarted,
+    ) -> Vec<SessionNotification> {
+        let session = self.session_of(worker);
+        let announced = SubagentUpdate::new(session.clone())
+            .title(worker.to_string())
+            .state(StateUpdate::Running(RunningStateUpdate::new()));
+        let mut updates = vec![SessionUpdate::SubagentUpdate(announced)];
+        let cause = start.parent.zip(start.call.clone());
+        if let Some(call) = cause.and_then(|cause| self.calls.get_mut(&cause)) {
+            call.worker = Some(session.clone());
+            let content = vec![SessionReference::new(session).into()];
+            updates.push(calls::update(call.seq, ToolCallUpdateFields::new().content(content)));
+        }
+        updates.into_iter().map(|update| self.own(update)).collect()
+    }
+
+    fn worker_finished(&self, worker: AgentId, status: Status) -> SessionNotification {
+        let reason = match status {
+            Status::Completed => IdleStopReason::EndTurn,
+            Status::Cancelled => IdleStopReason::Cancelled,
+            Status::Limit => IdleStopReason::MaxTurnRequests,
+            Status::Failed | Status::Interrupted => IdleStopReason::Error(Default::default()),
+        };
+        let idle = StateUpdate::Idle(IdleStateUpdate::new().stop_reason(reason));
+        let update = SubagentUpdate::new(self.session_of(worker)).state(idle);
+        self.own(SessionUpdate::SubagentUpdate(update))
+    }
+
+    /// A worker without one shows only its calls, among the coordinator's.
+    fn has_session(&self, agent: AgentId) -> bool {
+        self.subagents || agent == AgentId::Coordinator
+    }
+
+    fn session_of(&self, agent: AgentId) -> SessionId {
+        match agent {
+            AgentId::Worker(_) if self.subagents => format!("{}/{agent}", self.session).into(),
+            _ => self.session.clone(),
+        }
+    }
+
+    fn of(&self, agent: AgentId, update: SessionUpdate) -> SessionNotification {
+        SessionNotification::new(self.session_of(agent), update)
+    }
+}
+
+/// What has not been shown of a reply. If live text went missing, all of it, as a new message.
+fn rest_of(reply: &Reply, (begun, shown): (u64, String), seq: u64) -> Vec<SessionUpdate> {
+    let some = |seq, text: &str| (!text.is_empty()).then(|| chunk(seq, text));
+    let text = match reply.text.strip_prefix(&shown) {
+        Some(rest) => some(begun, rest),
+        None => some(seq, &reply.text),
+    };
+    let thought = Some(&reply.reasoning).filter(|reasoning| !reasoning.is_empty());
+    let thought = thought.map(|it| SessionUpdate::AgentThoughtChunk(ContentChunk::new(it.into())));
+    thought.into_iter().chain(text.map(SessionUpdate::AgentMessageChunk)).collect()
+}
+
+fn chunk(seq: u64, text: &str) -> ContentChunk {
+    ContentChunk::new(text.into()).message_id(MessageId::new(seq.to_string()))
+}
+
+#[cfg(test)]
+mod tests;

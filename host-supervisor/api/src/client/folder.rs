@@ -1,0 +1,68 @@
+//! Transfers that start or end in this machine's files.
+
+use std::{
+    fs::File,
+    io::{self, Seek},
+    path::PathBuf,
+};
+
+use skep_shared::id::TaskId;
+use skep_task::Code;
+use skep_tree::{Caps, Omissions, PackOptions, Saved};
+use tokio::task::spawn_blocking;
+
+use super::{Client, Error};
+use crate::{CHUNK, protocol::Download};
+
+impl Client {
+    /// Uploads a folder, less what is ignored or looks like a key and is not in `include`. Returns
+    /// the upload's id, and what was left out.
+    pub async fn upload_folder(
+        &self,
+        dir: PathBuf,
+        include: Vec<String>,
+    ) -> Result<(String, Omissions), Error> {
+        let options = PackOptions { include, ..PackOptions::default() };
+        let uploading = self.upload(move |tar| {
+            skep_tree::pack(&dir, &options, tar).map_err(|error| {
+                let code = if error.is_bad_input() { Code::Invalid } else { Code::Storage };
+                Error::from(code.because(format!("cannot copy {} in: {error}", dir.display())))
+            })
+        });
+        uploading.await.map(|(id, packed)| (id, packed.omitted))
+    }
+
+    /// A whole download, in a temporary file that has no name.
+    pub async fn spool(
+        &self,
+        task: TaskId,
+        download: Download,
+        at: Option<u64>,
+    ) -> Result<File, Error> {
+        let mut bytes = self.download(task, download, at).await?;
+        let spool = move || {
+            let mut file = io::BufWriter::with_capacity(CHUNK, tempfile::tempfile()?);
+            io::copy(&mut bytes, &mut file)?;
+            file.rewind()?;
+            file.into_inner().map_err(io::Error::from)
+        };
+        spawn_blocking(spool).await.unwrap_or_else(|error| Err(error.into())).map_err(|error| {
+            let why = format!("cannot download to {}: {error}", std::env::temp_dir().display());
+            Code::Storage.because(why).into()
+        })
+    }
+
+    /// A task's input with its changes, now or as of the event `at`, if it has any.
+    pub async fn changes(&self, task: TaskId, at: Option<u64>) -> Result<Option<Saved>, Error> {
+        let changes = self.spool(task, Download::Changes, at).await?;
+        if changes.metadata().is_ok_and(|file| file.len() == 0) {
+            return Ok(None);
+        }
+        let input = self.spool(task, Download::Input, at).await?;
+        let open = || Saved::from_files(Some(input), Some(changes), Caps::default());
+        let opened = spawn_blocking(open).await.map_err(Error::lost)?;
+        opened.map(Some).map_err(|error| {
+            Code::Storage.because(format!("cannot read the task's files: {error}")).into()
+        })
+    }
+}

@@ -1,0 +1,266 @@
+//! The tools that hand work to Skep's own agents.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use skep_api::{
+    client::{Error, Progress, Until, Update},
+    protocol::{Download, Subscribe, Task, TaskCancel, TaskGet, TaskList, TaskSend, TaskSubmit},
+    words,
+};
+use skep_shared::{
+    id::TaskId,
+    outcome::{Outcome, Status},
+};
+use skep_task::{Accepted, Code, Options, Say, State, Submit, TaskInfo};
+use tokio::time::timeout;
+
+use crate::{
+    call::Call,
+    page::Page,
+    tool::{Effect, Entry, Tool},
+};
+
+pub fn tools() -> [Entry; 6] {
+    [
+        Entry::of::<Run>(),
+        Entry::of::<Continue>(),
+        Entry::of::<Get>(),
+        Entry::of::<Diff>(),
+        Entry::of::<Cancel>(),
+        Entry::of::<List>(),
+    ]
+}
+
+/// Hands a job to a team of agents in a new VM, and returns their answer. They can run commands and
+/// edit the files in their /workspace; task_diff shows what they changed.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Run {
+    /// The whole job. The agents see nothing else of this conversation.
+    prompt: String,
+    /// Files to put in /workspace, as relative path and text.
+    #[serde(default)]
+    files: BTreeMap<String, String>,
+    /// A JSON Schema that the answer must meet.
+    output_schema: Option<Map<String, Value>>,
+    /// Return after this many seconds even if the task goes on. By default, wait for its end.
+    wait: Option<u32>,
+}
+
+/// Sends a message to a task's agents, and returns their answer. It steers them if they are at
+/// work, and otherwise starts another turn with the same files and conversation.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Continue {
+    task: TaskId,
+    text: String,
+    /// Return after this many seconds even if the task goes on. By default, wait for its end.
+    wait: Option<u32>,
+}
+
+/// Says where a task stands, with its answer if it has one.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Get {
+    task: TaskId,
+    /// First wait up to this many seconds for its end.
+    wait: Option<u32>,
+}
+
+/// Shows what has changed in the /workspace of a task or sandbox, as a patch for `git apply`.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Diff {
+    task: TaskId,
+    /// Skip this many bytes of the patch: the last result's `next_offset`.
+    #[serde(default)]
+    offset: u64,
+}
+
+/// Stops a task's agents. Its files stay, and task_send can continue it.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Cancel {
+    task: TaskId,
+}
+
+/// Lists tasks and sandboxes, newest first.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct List {
+    /// At most this many; 20 by default.
+    limit: Option<u32>,
+    /// Only those older than this task.
+    before: Option<TaskId>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Standing {
+    task: TaskId,
+    status: State,
+    /// The start of its first prompt.
+    title: String,
+    answer: Option<String>,
+    /// Why it did not complete.
+    error: Option<String>,
+    /// Input and output tokens of all its turns.
+    tokens: u64,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Listing {
+    tasks: Vec<Standing>,
+}
+
+impl From<TaskInfo> for Standing {
+    fn from(info: TaskInfo) -> Self {
+        let TaskInfo { task, status, title, answer, error, usage, .. } = info;
+        Self { task, status, title, answer, error, tokens: usage.tokens() }
+    }
+}
+
+impl Standing {
+    fn is_failure(&self) -> bool {
+        matches!(self.status, State::Ended(status) if status != Status::Completed)
+    }
+}
+
+impl Tool for Run {
+    const NAME: &str = "task_run";
+    const EFFECT: Effect = Effect::Adds;
+    type Output = Standing;
+
+    async fn run(self, call: &Call<'_>) -> Result<Standing, Error> {
+        let Self { prompt, files, output_schema, wait } = self;
+        let mut options = call.terms.options.clone();
+        options.output_schema = options.output_schema.or(output_schema.map(Value::Object));
+        let workspace = call.workspace().await?;
+        let submit = Submit { prompt, files, workspace, options, ..Submit::default() };
+        see_through(call, call.client.call::<TaskSubmit>(submit).await?, wait).await
+    }
+
+    fn has_failed(output: &Standing) -> bool {
+        output.is_failure()
+    }
+}
+
+impl Tool for Continue {
+    const NAME: &str = "task_send";
+    const EFFECT: Effect = Effect::Adds;
+    type Output = Standing;
+
+    async fn run(self, call: &Call<'_>) -> Result<Standing, Error> {
+        let say = Say { task: self.task, text: self.text, options: Options::default() };
+        see_through(call, call.client.call::<TaskSend>(say).await?, self.wait).await
+    }
+
+    fn has_failed(output: &Standing) -> bool {
+        output.is_failure()
+    }
+}
+
+impl Tool for Get {
+    const NAME: &str = "task_get";
+    const EFFECT: Effect = Effect::Reads;
+    type Output = Standing;
+
+    async fn run(self, call: &Call<'_>) -> Result<Standing, Error> {
+        let Self { task, wait } = self;
+        let get = || call.client.call::<TaskGet>(Task { task });
+        if wait.is_some() {
+            let after = get().await?.seq;
+            tokio::select! {
+                ended = attend(call, task, after, Until::Idle, wait) => drop(ended?),
+                () = call.cancelled() => {}
+            }
+        }
+        Ok(get().await?.into())
+    }
+}
+
+impl Tool for Diff {
+    const NAME: &str = "task_diff";
+    const EFFECT: Effect = Effect::Reads;
+    type Output = Page;
+
+    async fn run(self, call: &Call<'_>) -> Result<Page, Error> {
+        let patch = call.client.spool(self.task, Download::Diff, None).await?;
+        Page::read(tokio::fs::File::from_std(patch), self.offset).await
+    }
+}
+
+impl Tool for Cancel {
+    const NAME: &str = "task_cancel";
+    const EFFECT: Effect = Effect::Overwrites;
+    type Output = Standing;
+
+    async fn run(self, call: &Call<'_>) -> Result<Standing, Error> {
+        call.client.call::<TaskCancel>(Task { task: self.task }).await?;
+        Get { task: self.task, wait: Some(30) }.run(call).await
+    }
+}
+
+impl Tool for List {
+    const NAME: &str = "task_list";
+    const EFFECT: Effect = Effect::Reads;
+    type Output = Listing;
+
+    async fn run(self, call: &Call<'_>) -> Result<Listing, Error> {
+        let page = skep_task::List { limit: self.limit.or(Some(20)), before: self.before };
+        let tasks = call.client.call::<TaskList>(page).await?.tasks;
+        Ok(Listing { tasks: tasks.into_iter().map(Standing::from).collect() })
+    }
+}
+
+/// Waits for the work that this call queued. Cancelling the call cancels the work.
+async fn see_through(
+    call: &Call<'_>,
+    accepted: Accepted,
+    wait: Option<u32>,
+) -> Result<Standing, Error> {
+    let Accepted { task, after, .. } = accepted;
+    let ended = tokio::select! {
+        ended = attend(call, task, after, accepted.into(), wait) => ended,
+        () = call.cancelled() => call.client.call::<TaskCancel>(Task { task }).await.map(|_| None),
+    };
+    let lost = |error| Code::Unavailable.because(format!("cannot follow task {task}: {error}"));
+    let ended = ended.map_err(lost)?;
+    let standing = Standing::from(call.client.call::<TaskGet>(Task { task }).await?);
+    // Another turn may have begun since.
+    Ok(match ended {
+        Some(Outcome { status, answer, error }) => {
+            Standing { status: State::Ended(status), answer, error, ..standing }
+        }
+        None => standing,
+    })
+}
+
+/// Reports a task's events as progress, until its work ends or `wait` seconds are over.
+async fn attend(
+    call: &Call<'_>,
+    task: TaskId,
+    after: u64,
+    until: Until,
+    wait: Option<u32>,
+) -> Result<Option<Outcome>, Error> {
+    let follow = async {
+        let mut work = call.client.attend(Subscribe { task, after, deltas: false }, until).await?;
+        loop {
+            let line = match work.next().await? {
+                Progress::Ended(outcome) => return Ok(Some(outcome)),
+                Progress::Update(Update::Event(event, _)) => {
+                    words::notice(&event).or_else(|| words::step(&event))
+                }
+                Progress::Update(_) => None,
+            };
+            if let Some(line) = line {
+                call.tell(line).await;
+            }
+        }
+    };
+    let patience = wait.map_or(Duration::MAX, |seconds| Duration::from_secs(seconds.into()));
+    timeout(patience, follow).await.unwrap_or(Ok(None))
+}
