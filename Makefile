@@ -13,6 +13,7 @@ run: setup
 # and nothing is compiled twice.
 test: TARGETS := --tests
 test: setup
+	@.ci/packages node browser
 	cargo test --workspace --locked --no-fail-fast
 
 lint: packages

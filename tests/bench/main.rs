@@ -2,6 +2,7 @@
 //! shows how Skep scales, and fails if it misses its target.
 
 mod compare;
+mod console;
 mod journal;
 mod queue;
 mod workspace;
@@ -11,8 +12,9 @@ use std::{env, process::ExitCode, time::Duration};
 /// A name, a default size, and what runs it.
 type Scenario = (&'static str, usize, fn(usize));
 
-const SCENARIOS: [Scenario; 4] = [
+const SCENARIOS: [Scenario; 5] = [
     ("compare", 5, compare::against_deep_agents),
+    ("console", 10_000, console::stays_smooth),
     ("journal", 1000, journal::grows_linearly),
     ("queue", 200, queue::drains_in_little_memory),
     ("workspace", 100_000, workspace::passes_in_flat_memory),

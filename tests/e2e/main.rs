@@ -4,6 +4,7 @@ mod access;
 mod bad_input;
 mod cells;
 mod cli;
+mod console;
 mod contained;
 mod endings;
 mod example;

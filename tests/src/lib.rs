@@ -12,6 +12,7 @@
 //! skep.assert_nothing_left();
 //! ```
 
+mod browser;
 mod collector;
 mod events;
 mod invocation;
@@ -27,6 +28,7 @@ pub use rustix::process::Signal;
 pub use serde_json::{Value, json};
 
 pub use self::{
+    browser::browse,
     collector::{Collector, Span},
     events::Events,
     invocation::{Finished, Invocation, Running},

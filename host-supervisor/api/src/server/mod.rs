@@ -3,6 +3,7 @@
 mod access;
 mod bulk;
 mod calls;
+mod console;
 mod delegate;
 mod listener;
 mod refusal;
@@ -105,7 +106,7 @@ impl Server {
     fn router(&self) -> Router {
         let no_route = "no such route; there are /healthz, /v1/ws, /v1/caller, /v1/uploads and \
                         /v1/tasks/ID/{workspace,input,changes,diff}";
-        Router::new()
+        console::routes()
             .route("/healthz", get(async || "ok\n"))
             .route(SOCKET_PATH, get(session::upgrade))
             .route("/v1/caller", get(access::identify))

@@ -41,3 +41,17 @@ async fn a_token_is_told_whose_it_is() {
     assert_eq!(caller, admin);
     assert!(get(&api, "/v1/caller", "").await.starts_with("HTTP/1.1 401"));
 }
+
+#[tokio::test]
+async fn the_console_and_all_that_it_loads_come_without_a_token_under_a_strict_policy() {
+    let api = Fixture::new().await;
+    let page = get(&api, "/", "").await;
+    let files = ["src=\"", "href=\""].map(|start| page.split(start).skip(1));
+    let files = files.into_iter().flatten().map(|rest| rest.split('"').next().unwrap());
+    assert_eq!(files.clone().count(), 3);
+    for file in files.chain([""]) {
+        let answer = get(&api, &format!("/{file}"), "").await;
+        assert!(answer.starts_with("HTTP/1.1 200"), "{file}");
+        assert!(answer.contains("content-security-policy: default-src 'none'; script-src 'self';"));
+    }
+}

@@ -1,0 +1,88 @@
+// All that is known of one task. Each event costs the same however many came before it.
+
+import type { Delta, Event, VmReady } from "#protocol";
+import type { Follower } from "../api/connection";
+import { Agents, COORDINATOR } from "./agents";
+import { destination, facts, oneLine } from "./format";
+import { Network } from "./network";
+import { Observable } from "./observable";
+import { type Moment, Steps, type Thread } from "./steps";
+
+export class History extends Observable implements Follower {
+  readonly steps = new Steps();
+  readonly network = new Network();
+  /** The numbers of the user's messages that have reached the coordinator. */
+  readonly delivered = new Set<number | null | undefined>();
+  seq = 0;
+  /** Grows whenever the task's status may have changed. */
+  epoch = 0;
+  model = "";
+  vm: VmReady | undefined;
+  /** Why no more events will come. */
+  error: string | undefined;
+
+  private readonly agents = new Agents(this.steps);
+
+  /** In the order of their numbers. */
+  get workers(): Thread[] {
+    const workers = [...this.steps.threads.values()].filter(({ name }) => /^worker-/.test(name));
+    return workers.sort((a, b) => a.name.length - b.name.length || (a.name < b.name ? -1 : 1));
+  }
+
+  take(item: Event | Delta): void {
+    if (!("seq" in item)) {
+      this.agents.stream(item);
+    } else if (item.seq === this.seq + 1) {
+      // Any other is left over from an earlier subscription.
+      this.seq = item.seq;
+      this.record(item);
+    }
+    this.changed();
+  }
+
+  fail(message: string): void {
+    this.error = message;
+    this.changed();
+  }
+
+  private record(event: Event): void {
+    const thread = this.steps.thread(event.agent ?? COORDINATOR);
+    const at: Moment = { seq: event.seq, time: Date.parse(event.time), thread };
+    this.agents.take(event, at);
+    this.network.take(event, at.time);
+    switch (event.type) {
+      case "turn.started":
+        this.model = event.model;
+        this.delivered.add(event.message);
+        this.epoch++;
+        break;
+      case "message.added":
+        this.delivered.add(event.steer);
+        break;
+      case "turn.finished":
+        this.epoch++;
+        break;
+      case "vm.ready":
+        this.vm = event;
+        this.steps.mark(at, {
+          kind: "vm",
+          label: "VM start",
+          detail: facts(event.start, event.vmm, event.isolation),
+          start: this.steps.root?.start ?? at.time - event.boot_ms,
+        });
+        break;
+      case "limit.hit":
+        this.warn(at, `Limit: ${event.limit}`, oneLine(event.message, 400));
+        break;
+      case "egress.denied":
+        this.warn(at, "Denied", destination(event));
+        break;
+      case "approval.requested":
+        this.warn(at, "Asked to connect", destination(event));
+    }
+  }
+
+  private warn(at: Moment, label: string, detail: string): void {
+    this.steps.mark(at, { kind: "note", tone: "warn", label, detail });
+  }
+}

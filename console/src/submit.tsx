@@ -1,0 +1,129 @@
+// The form for a new task.
+
+import type { VNode } from "preact";
+import { useRef } from "preact/hooks";
+import type { Submit } from "#protocol";
+import type { Http } from "./api/http";
+import { taskHref } from "./model/route";
+import { useAction, useConnection } from "./ui/hooks";
+import { Button, Dialog, Problem, textAreaKeys } from "./ui/parts";
+
+/** Files travel in the request, which the server caps at 16 MiB with its escapes. */
+const MOST_TEXT = 2 << 20;
+
+export function NewTask({ onClose }: { onClose: () => void }): VNode {
+  const connection = useConnection();
+  const action = useAction();
+  // Sending the same form again, after a lost answer, makes no second task.
+  const request = useRef<Submit | undefined>(undefined);
+  const submit = (event: Event & { currentTarget: HTMLFormElement }): void => {
+    event.preventDefault();
+    const form = new FormData(event.currentTarget);
+    action.run(async () => {
+      request.current ??= { ...options(form), ...(await workspace(form, connection.http)) };
+      const { task } = await connection.call("task.submit", request.current);
+      onClose();
+      location.assign(taskHref(task));
+    });
+  };
+  const edited = (): void => {
+    request.current = undefined;
+  };
+
+  return (
+    <Dialog title="New task" onClose={onClose}>
+      <form class="form" onSubmit={submit} onInput={edited}>
+        <label>
+          Prompt
+          <textarea name="prompt" rows={4} required onKeyDown={textAreaKeys} />
+        </label>
+        <label>
+          <span>
+            Workspace <span class="hint">one .tar archive, or some text files</span>
+          </span>
+          <input name="files" type="file" multiple />
+        </label>
+        <details>
+          <summary>Model, limits and network</summary>
+          <p class="hint">An empty field takes the server's setting.</p>
+          <div class="fields">
+            <Field label="Model" name="model" />
+            <Field label="Image" name="image" />
+            <Field label="Time limit" name="timeout" example="10m" />
+            <Field label="Worker limit" name="max_workers" step="1" />
+            <Field label="Token limit" name="max_tokens" step="1" />
+            <Field label="Cost limit, in dollars" name="max_cost" step="any" />
+            <Field label="Allowed hosts" name="allow" example="example.org, @list" />
+            <Field label="Secrets, by name" name="secret" />
+          </div>
+        </details>
+        <Problem message={action.error} />
+        <div class="form-end">
+          <span class="hint">
+            <kbd>Ctrl</kbd> <kbd>Enter</kbd>
+          </span>
+          <Button label="Start task" look="primary" disabled={action.busy} />
+        </div>
+      </form>
+    </Dialog>
+  );
+}
+
+interface FieldProps {
+  label: string;
+  name: keyof Submit;
+  example?: string;
+  /** Makes it a number. */
+  step?: string;
+}
+
+function Field({ label, name, example, step }: FieldProps): VNode {
+  const placeholder = example && `such as ${example}`;
+  const kind = step
+    ? ({ type: "number", min: 0, step } as const)
+    : ({ type: "text", placeholder } as const);
+  return (
+    <label>
+      {label}
+      <input name={name} spellcheck={false} {...kind} />
+    </label>
+  );
+}
+
+function options(form: FormData): Submit {
+  const text = (name: keyof Submit) => String(form.get(name)).trim() || undefined;
+  const number = (name: keyof Submit) => (text(name) ? Number(text(name)) : undefined);
+  const list = (name: keyof Submit) => text(name)?.match(/[^\s,]+/g);
+  return {
+    prompt: String(form.get("prompt")),
+    request_id: `console-${crypto.getRandomValues(new BigUint64Array(2)).join("-")}`,
+    model: text("model"),
+    image: text("image"),
+    timeout: text("timeout"),
+    max_workers: number("max_workers"),
+    max_tokens: number("max_tokens"),
+    max_cost: number("max_cost"),
+    allow: list("allow"),
+    secret: list("secret"),
+  };
+}
+
+async function workspace(form: FormData, http: Http): Promise<Partial<Submit>> {
+  const chosen = form.getAll("files").filter((it): it is File => it instanceof File && !!it.name);
+  const [first] = chosen;
+  if (chosen.length === 1 && first?.name.endsWith(".tar")) return http.upload(first);
+  const remedy = "choose one uncompressed .tar archive instead";
+  if (chosen.reduce((sum, file) => sum + file.size, 0) > MOST_TEXT) {
+    throw new Error(`these files are over ${MOST_TEXT >> 20} MiB: ${remedy}`);
+  }
+  const decoder = new TextDecoder("utf-8", { fatal: true, ignoreBOM: true });
+  const read = async (file: File): Promise<[string, string]> => {
+    const bytes = await file.arrayBuffer();
+    try {
+      return [file.name, decoder.decode(bytes)];
+    } catch {
+      throw new Error(`${file.name} is not UTF-8 text: ${remedy}`);
+    }
+  };
+  return { files: Object.fromEntries(await Promise.all(chosen.map(read))) };
+}

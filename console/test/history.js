@@ -1,0 +1,96 @@
+// Folding events into steps, and steps into rows.
+
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import { History } from "../src/model/history";
+import { bars, layOut } from "../src/model/rows";
+
+const [BOSS, WORKER] = ["coordinator", "worker-1"];
+
+/** A turn whose coordinator has started, and a way to add an event each second. */
+function turn() {
+  const history = new History();
+  const add = (agent, type, fields) => {
+    const [seq, time] = [history.seq + 1, new Date(history.seq * 1000).toISOString()];
+    history.take({ seq, time, agent, type, ...fields });
+    return history.steps.bySeq.get(seq);
+  };
+  add(undefined, "turn.started", { turn: 1, prompt: "Go", model: "m" });
+  add(BOSS, "agent.started", { parent: null });
+  return { history, add };
+}
+
+const outline = (history, folds = [], selected = undefined) =>
+  layOut(history.steps.roots, new Map(folds), selected).map(
+    ({ step, depth }) => " ".repeat(depth) + step.label,
+  );
+
+test("a worker takes its call's row, whichever of them reports first", () => {
+  const call = [BOSS, "tool.started", { tool: "task", call: "c", arguments: {} }];
+  const start = [WORKER, "agent.started", { parent: BOSS, call: "c" }];
+  for (const order of [
+    [call, start],
+    [start, call],
+  ]) {
+    const { history, add } = turn();
+    for (const event of order) add(...event);
+    const inner = add(WORKER, "tool.started", { tool: "ls", call: "c", arguments: "{broken" });
+    const closed = ["Turn 1", " coordinator", "  worker-1"];
+    assert.deepEqual(outline(history), closed);
+    assert.deepEqual(outline(history, [], inner), [...closed, "   ls"]);
+    assert.deepEqual(outline(history, [[1, false]]), ["Turn 1"]);
+    assert.equal(inner.input, "{broken");
+  }
+});
+
+test("text streams into its step until the record replaces it", () => {
+  const { history, add } = turn();
+  const stream = (text) => history.take({ type: "model.delta", agent: BOSS, text });
+  const step = add(BOSS, "model.started", { model: "m", step: 1 });
+  stream("Hel");
+  stream("lo");
+  assert.equal(step.output, "Hello");
+  stream("x".repeat(1e6));
+  assert.equal(step.output.length, 65_536);
+  add(BOSS, "model.finished", { usage: { input_tokens: 5, cost: 1 }, reply: { text: "Hello." } });
+  stream("late");
+  assert.equal(step.output, "Hello.");
+  assert.deepEqual(step.thread.usage, { input_tokens: 5, output_tokens: 0, cost: 1 });
+});
+
+test("a step can be forked once its own checkpoint is saved", () => {
+  const { history, add } = turn();
+  const tool = add(BOSS, "tool.started", { tool: "execute", call: "c", arguments: {} });
+  add(BOSS, "tool.finished", { call: "c", result: "no\n[exit status 2]" });
+  const next = add(BOSS, "model.started", { model: "m", step: 2 });
+  add(WORKER, "checkpoint.saved");
+  assert.equal(tool.checkpoint, undefined);
+  add(BOSS, "checkpoint.saved");
+  assert.deepEqual([tool.checkpoint, next.checkpoint, tool.tone], [history.seq, undefined, "bad"]);
+});
+
+test("a worker shows the last thing that became of its changes", () => {
+  const { history, add } = turn();
+  const outcome = () => history.workers[0].merge;
+  add(BOSS, "merge.held", { worker: WORKER, diff: "diff --git a/a b/a\n@@ -0,0 +1 @@\n+a\n" });
+  assert.deepEqual([outcome().status, outcome().diff.added], ["held", 1]);
+  add(BOSS, "merge.finished", {
+    worker: WORKER,
+    status: "conflict",
+    file_count: 2,
+    conflicts: ["a"],
+  });
+  assert.deepEqual([outcome().status, outcome().diff.files], ["conflict", 2]);
+});
+
+test("repeated, early and unknown events change nothing", () => {
+  const { history, add } = turn();
+  for (const seq of [1, 9]) history.take({ seq, type: "turn.started", turn: 2, prompt: "" });
+  add(BOSS, "invented.later");
+  assert.deepEqual([history.seq, outline(history)], [3, ["Turn 1", " coordinator"]]);
+});
+
+test("an agent's bar stays short however many calls it has", () => {
+  const calls = Array.from({ length: 10_000 }, (_, at) => ({ start: at * 2, end: at * 2 + 1 }));
+  assert.equal(bars(calls, { start: 0, end: 40_000 }, 0), "M0 0H502V1H0z");
+});

@@ -1,0 +1,3 @@
+import "./connection.js";
+import "./history.js";
+import "./text.js";
