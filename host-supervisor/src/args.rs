@@ -144,6 +144,9 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
+    /// Build, pull, import, list and remove root images
+    #[command(subcommand)]
+    Image(crate::commands::image::Command),
     /// Serve the API; task options given here are the defaults of its tasks
     Serve(Serve),
     /// Offer tasks and sandboxes as tools to a Model Context Protocol client, on stdio

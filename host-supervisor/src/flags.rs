@@ -30,6 +30,12 @@ pub struct Flags {
     /// The root image
     #[arg(long, value_name = "NAME", help_heading = "Sandbox")]
     image: Option<String>,
+    /// Whom commands and tools act as, in place of the image's user or root
+    #[arg(long, value_name = "USER[:GROUP]", help_heading = "Sandbox")]
+    user: Option<String>,
+    /// Where they start, in place of the image's working folder or /workspace
+    #[arg(long, value_name = "PATH", help_heading = "Sandbox")]
+    workdir: Option<String>,
     /// A path in the workspace that agents cannot change; without one, all of it; repeatable
     #[arg(long, value_name = "PATH", num_args = 0..=1, default_missing_value = ".")]
     #[arg(help_heading = "Sandbox")]
@@ -110,6 +116,8 @@ impl Flags {
             instructions: self.instructions,
             model_access: self.model_access.then_some(true),
             image: self.image,
+            user: self.user,
+            workdir: self.workdir,
             read_only: given(self.read_only),
             writable: given(self.writable),
             env: given(self.env).map(FromIterator::from_iter),
@@ -136,7 +144,7 @@ impl Flags {
     }
 }
 
-fn given<T>(values: Vec<T>) -> Option<Vec<T>> {
+pub fn given<T>(values: Vec<T>) -> Option<Vec<T>> {
     (!values.is_empty()).then_some(values)
 }
 

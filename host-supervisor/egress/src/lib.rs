@@ -20,7 +20,7 @@ pub use self::{
         Entry, Gateway, Grants, Identity, Network, NetworkError, NetworkRequest, NetworkSettings,
         NetworkSummary, NotPending, Requester, SecretSettings,
     },
-    outbound::{Outbound, OutboundError},
+    outbound::{Outbound, OutboundError, cause},
     script::{Recording, Script, ScriptError},
 };
 

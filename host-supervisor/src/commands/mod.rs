@@ -1,6 +1,7 @@
 //! What each command does.
 
 mod files;
+pub mod image;
 mod machine;
 mod manual;
 mod protocols;
@@ -35,6 +36,7 @@ pub async fn run(command: Command, session: &Session) -> Result<Exit> {
         }
         Command::Replay { id, format } => reports::replay(session, id, format).await,
         Command::Audit { id, format } => reports::audit(session, id, format).await,
+        Command::Image(command) => image::run(session, command).await,
         Command::Serve(serve) => serve::serve(session, serve).await,
         Command::Mcp(mcp) => protocols::mcp(session, mcp).await,
         Command::Acp(flags) => protocols::acp(session, flags).await,

@@ -40,6 +40,10 @@ options! {
     script: String,
     /// The root image.
     image: String,
+    /// Whom commands and tools act as: `NAME` or `UID`, with an optional `:GROUP` or `:GID`.
+    user: String,
+    /// The folder in which commands start, and to which the tools' paths are relative.
+    workdir: String,
     /// The longest that one turn may take, from the moment that its VM is ready.
     timeout: Span,
     /// The VM's memory.

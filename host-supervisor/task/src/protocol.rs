@@ -125,6 +125,9 @@ pub struct TaskInfo {
     pub team: String,
     /// The start of its first prompt.
     pub title: String,
+    /// The digest of its root image, as in `vm.ready`.
+    #[serde(default)]
+    pub image: String,
     /// When it was submitted.
     pub created: Timestamp,
     /// When it last changed.

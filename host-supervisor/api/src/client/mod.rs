@@ -16,13 +16,13 @@ use http::{HeaderValue, StatusCode};
 use secrecy::SecretString;
 use skep_task::Code;
 
-use self::{connection::Connection, endpoint::Endpoint};
 pub use self::{
     command::{Input, Output, Outputs},
     feed::{Feed, Update},
     sandbox::{Hold, Sandbox},
     work::{Progress, Until, Work},
 };
+use self::{connection::Connection, endpoint::Endpoint};
 use crate::{
     protocol::{Method, Refusal},
     server::Server,

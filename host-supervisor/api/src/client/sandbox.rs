@@ -112,6 +112,17 @@ impl Sandbox {
         Ok(reader(self.client.send(Request::get(self.files(transfer)), Body::empty()).await?))
     }
 
+    /// Starts the download of an OCI layer: how all its files differ from those of a checkpoint,
+    /// or else from its image.
+    pub async fn layer(
+        &self,
+        since: Option<u64>,
+    ) -> Result<impl AsyncRead + Send + Unpin + use<>, Error> {
+        let query = since.map(|checkpoint| format!("?since={checkpoint}")).unwrap_or_default();
+        let path = format!("{}{}{query}", self.client.0.prefix, route(self.task, "layer"));
+        Ok(reader(self.client.send(Request::get(path), Body::empty()).await?))
+    }
+
     /// Starts a command. Dropping its [`Outputs`] before the exit kills it.
     pub async fn spawn(&self, exec: &Exec) -> Result<(Input, Outputs), Error> {
         let connection = Connection::open_at(&self.client.0, &route(self.task, "exec")).await?;

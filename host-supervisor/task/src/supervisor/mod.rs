@@ -198,6 +198,7 @@ impl Supervisor {
             status,
             team: row.team.clone(),
             title: spec.title,
+            image: spec.image,
             created: row.created,
             updated: row.updated(),
             turns: row.progress.turn,

@@ -32,6 +32,9 @@ pub struct Config {
     /// Its `ONBUILD` instructions, which such a build names and does not run.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub on_build: Vec<String>,
+    /// Gives an image that one build makes for its own steps a digest that no other has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub draft: Option<String>,
 }
 
 pub(super) fn append(file: &File, config: &Config) -> io::Result<()> {

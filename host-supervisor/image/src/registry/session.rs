@@ -1,0 +1,278 @@
+//! Requests to one repository: its login, its redirects and its failures.
+
+use std::{collections::BTreeMap, error::Error, path::PathBuf, time::Duration};
+
+use reqwest::{Method, RequestBuilder, Response, StatusCode, header};
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::Value;
+use skep_egress::Outbound;
+use skep_shared::text::shorten;
+use skep_vm::images::{HUB, Name};
+use tokio::{sync::Mutex, time::timeout};
+use url::{Host, Url, form_urlencoded};
+
+use super::credentials::{self, Login, TOKEN_USER};
+
+const HUB_HOST: &str = "registry-1.docker.io";
+const ACCEPT: &str = "application/vnd.oci.image.index.v1+json, \
+    application/vnd.oci.image.manifest.v1+json, \
+    application/vnd.docker.distribution.manifest.list.v2+json, \
+    application/vnd.docker.distribution.manifest.v2+json";
+/// The longest silence of a server.
+const PATIENCE: Duration = Duration::from_secs(60);
+const MAX_REDIRECTS: usize = 8;
+/// The largest token, and the most that is read of a refusal.
+const MAX_ANSWER: u64 = 1 << 20;
+
+/// Why a request failed.
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    /// Another try may work.
+    #[error("{0}")]
+    Passing(String),
+    #[error("{0}")]
+    Lasting(String),
+}
+
+pub struct Session {
+    outbound: Outbound,
+    /// Of the repository, with a slash at its end.
+    base: Url,
+    scope: String,
+    registry: String,
+    login: Option<Login>,
+    login_files: Vec<PathBuf>,
+    pass: Mutex<Option<Pass>>,
+}
+
+#[derive(Clone)]
+enum Pass {
+    Basic(Login),
+    Bearer(SecretString),
+}
+
+impl Session {
+    /// With TLS, unless the registry lacks that and is on loopback or among the `plain` ones.
+    pub async fn open(
+        name: &Name,
+        outbound: Outbound,
+        plain: &[String],
+        login: Option<Login>,
+        login_files: Vec<PathBuf>,
+    ) -> Result<Self, Failure> {
+        let Name { registry, repository, .. } = name;
+        let host = if registry == HUB { HUB_HOST } else { registry };
+        let base =
+            |scheme| Url::parse(&format!("{scheme}://{host}/v2/{repository}/")).map_err(lasting);
+        let mut session = Self {
+            outbound,
+            base: base("https")?,
+            scope: format!("repository:{repository}:pull"),
+            registry: registry.clone(),
+            login,
+            login_files,
+            pass: Mutex::default(),
+        };
+        if is_loopback(&session.base) || plain.contains(registry) {
+            let probe = session.base.join("/v2/").map_err(lasting)?;
+            let probe = async { send(session.request(Method::GET, &probe)?).await }.await;
+            // A certificate that is not trusted is no reason to go without one.
+            if probe.is_err_and(|failure| !failure.to_string().contains("certificate")) {
+                session.base = base("http")?;
+            }
+        }
+        Ok(session)
+    }
+
+    /// The successful answer for a path of the repository.
+    pub async fn get(&self, path: &str) -> Result<Response, Failure> {
+        let url = self.base.join(path).map_err(lasting)?;
+        let mut response = self.follow(url.clone()).await?;
+        let challenge = response.headers().get(header::WWW_AUTHENTICATE).cloned();
+        // A server that a redirect led to has no claim on the user's password.
+        if let Some(challenge) = challenge
+            && response.status() == StatusCode::UNAUTHORIZED
+            && response.url().origin() == self.base.origin()
+        {
+            let pass = self.answer(&String::from_utf8_lossy(challenge.as_bytes())).await?;
+            *self.pass.lock().await = pass;
+            response = self.follow(url).await?;
+        }
+        self.judge(response).await
+    }
+
+    async fn follow(&self, mut url: Url) -> Result<Response, Failure> {
+        let pass = self.pass.lock().await.clone();
+        for _ in 0..=MAX_REDIRECTS {
+            let request = self.request(Method::GET, &url)?.header(header::ACCEPT, ACCEPT);
+            let pass = pass.as_ref().filter(|_| url.origin() == self.base.origin());
+            let response = send(show(pass, request)).await?;
+            match response.headers().get(header::LOCATION).and_then(|to| to.to_str().ok()) {
+                Some(to) if response.status().is_redirection() => {
+                    url = url.join(to).map_err(lasting)?
+                }
+                _ => return Ok(response),
+            }
+        }
+        Err(lasting("the registry redirects without end"))
+    }
+
+    /// What meets a `WWW-Authenticate` header, if anything can.
+    async fn answer(&self, challenge: &str) -> Result<Option<Pass>, Failure> {
+        let (files, registry) = (self.login_files.clone(), self.registry.clone());
+        let stored = || tokio::task::spawn_blocking(move || credentials::find(&files, &registry));
+        let login = match self.login.clone() {
+            None => stored().await.map_err(lasting)?.map_err(lasting)?,
+            given => given,
+        };
+        let (scheme, parameters) = parse_challenge(challenge);
+        if !scheme.eq_ignore_ascii_case("bearer") {
+            return Ok(login.map(Pass::Basic));
+        }
+        let realm = parameters.get("realm").and_then(|realm| Url::parse(realm).ok());
+        let mut realm = realm.ok_or_else(|| lasting("the registry names no place to log in"))?;
+        let service = parameters.get("service").map(|service| ("service", *service));
+        let wanted = service.into_iter().chain([("scope", &*self.scope)]);
+        let request = match login {
+            Some(Login { user, password }) if user == TOKEN_USER => {
+                let grant = [("grant_type", "refresh_token"), ("client_id", "skep")];
+                let fields =
+                    wanted.chain(grant).chain([("refresh_token", password.expose_secret())]);
+                let form =
+                    form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
+                let request = self.request(Method::POST, &realm)?.body(form);
+                request.header(header::CONTENT_TYPE, "application/x-www-form-urlencoded")
+            }
+            login => {
+                realm.query_pairs_mut().extend_pairs(wanted);
+                show(login.map(Pass::Basic).as_ref(), self.request(Method::GET, &realm)?)
+            }
+        };
+        let granted = json(self.judge(send(request).await?).await?).await;
+        let token = ["token", "access_token"].iter().find_map(|key| granted[key].as_str());
+        Ok(Some(Pass::Bearer(token.ok_or_else(|| lasting("the login gave no token"))?.into())))
+    }
+
+    fn request(&self, method: Method, url: &Url) -> Result<RequestBuilder, Failure> {
+        if !may_reach(&self.base, url) {
+            let origin = url.origin().ascii_serialization();
+            return Err(lasting(format_args!("the registry points at {origin}, which has no TLS")));
+        }
+        Ok(self.outbound.client(url).map_err(lasting)?.request(method, url.clone()))
+    }
+
+    async fn judge(&self, response: Response) -> Result<Response, Failure> {
+        let (status, registry) = (response.status(), &self.registry);
+        if status.is_success() {
+            return Ok(response);
+        }
+        let refusal = json(response).await;
+        let words = refusal["errors"][0]["message"].as_str().map(|words| shorten(words, 300));
+        let words = words.map(|words| format!(" ({words})")).unwrap_or_default();
+        let said = format!("{registry} answered {status}{words}");
+        Err(match status.as_u16() {
+            401 | 403 => lasting(format_args!(
+                "{said}: check the name, and log in with `docker login` or --username"
+            )),
+            408 | 429 | 500.. => Failure::Passing(said),
+            _ => Failure::Lasting(said),
+        })
+    }
+}
+
+/// The next bytes of a body.
+pub async fn chunk(response: &mut Response) -> Result<Option<bytes::Bytes>, Failure> {
+    patiently(response.chunk()).await
+}
+
+/// A whole body, unless it is over `cap`.
+pub async fn body(mut response: Response, cap: u64) -> Result<Vec<u8>, Failure> {
+    let mut body = Vec::new();
+    while let Some(chunk) = chunk(&mut response).await? {
+        body.extend(chunk);
+        if body.len() as u64 > cap {
+            return Err(lasting(format_args!("the registry sent a document of over {cap} bytes")));
+        }
+    }
+    Ok(body)
+}
+
+pub fn lasting(cause: impl ToString) -> Failure {
+    Failure::Lasting(cause.to_string())
+}
+
+/// Null, if the body is anything else.
+async fn json(response: Response) -> Value {
+    let body = body(response, MAX_ANSWER).await.unwrap_or_default();
+    serde_json::from_slice(&body).unwrap_or_default()
+}
+
+async fn send(request: RequestBuilder) -> Result<Response, Failure> {
+    patiently(request.send()).await
+}
+
+async fn patiently<T>(step: impl Future<Output = reqwest::Result<T>>) -> Result<T, Failure> {
+    let silent = |_| Failure::Passing(format!("no answer in {} s", PATIENCE.as_secs()));
+    timeout(PATIENCE, step).await.map_err(silent)?.map_err(|error| {
+        let host = error.url().and_then(Url::host_str).map(|host| format!("{host}: "));
+        let cause = skep_egress::cause(&error as &dyn Error);
+        Failure::Passing(format!("{}{cause}", host.unwrap_or_default()))
+    })
+}
+
+fn show(pass: Option<&Pass>, request: RequestBuilder) -> RequestBuilder {
+    match pass {
+        Some(Pass::Basic(it)) => request.basic_auth(&it.user, Some(it.password.expose_secret())),
+        Some(Pass::Bearer(token)) => request.bearer_auth(token.expose_secret()),
+        None => request,
+    }
+}
+
+/// A registry may point at any server with TLS. Without it, as with a cloud's metadata service,
+/// only at its own host, and only if it has none itself.
+fn may_reach(registry: &Url, url: &Url) -> bool {
+    url.scheme() == "https" || (url.scheme() == registry.scheme() && url.host() == registry.host())
+}
+
+fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        name => name == Some(Host::Domain("localhost")),
+    }
+}
+
+/// The scheme and parameters of `Bearer realm="…",service="…"`.
+fn parse_challenge(challenge: &str) -> (&str, BTreeMap<String, &str>) {
+    let (scheme, mut rest) = challenge.trim().split_once(' ').unwrap_or((challenge, ""));
+    let mut parameters = BTreeMap::new();
+    while let Some((name, after)) = rest.split_once('=') {
+        let (after, end) = after.strip_prefix('"').map_or((after, ','), |quoted| (quoted, '"'));
+        let (value, after) = after.split_once(end).unwrap_or((after, ""));
+        parameters.insert(name.trim_matches([',', ' ']).to_ascii_lowercase(), value);
+        rest = after;
+    }
+    (scheme, parameters)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_registry_cannot_point_at_a_server_without_tls() {
+        let may = |from: &str, to: &str| may_reach(&from.parse().unwrap(), &to.parse().unwrap());
+        assert!(may("https://r.example", "https://cdn.example/blob"));
+        assert!(may("http://localhost:5000", "http://localhost:5001/token"));
+        assert!(!may("https://r.example", "http://r.example/token"));
+        assert!(!may("http://localhost:5000", "http://169.254.169.254/"));
+        assert!(!may("https://r.example", "file:///etc/passwd"));
+    }
+
+    #[test]
+    fn a_challenge_may_have_commas_in_its_values() {
+        let (scheme, found) =
+            parse_challenge(r#"Bearer scope="a:pull,push", Realm="x?y=1",service=s"#);
+        assert_eq!((scheme, found["realm"], found["service"]), ("Bearer", "x?y=1", "s"));
+    }
+}
