@@ -5,7 +5,7 @@ use std::{convert::Infallible, fs, io, pin::pin, sync::Arc};
 use futures_util::stream;
 use rustix::time::{ClockId, Timespec};
 use skep_shared::{
-    control::{Answer, Begin, Command, Turn},
+    control::{Answer, Begin, Command, Opening, Turn},
     frame::{self, Caps, Reader, Writer},
     id::SnapshotId,
     link::Hello,
@@ -20,6 +20,7 @@ use crate::{
     disk,
     error::{Context, Error, Result},
     host,
+    session::Session,
     stop::Stop,
     sys, turn,
 };
@@ -70,6 +71,10 @@ impl Control {
             Command::Turn(turn) => {
                 return self.turn(disk, *turn).await.map(|()| cell::network::make_ahead());
             }
+            Command::Open(opening) => return self.session(disk, &opening).await,
+            Command::Dial | Command::Save | Command::Close => {
+                Err(Error::Refused("no session is open".to_owned()))
+            }
             Command::Export(snapshot) => return self.export(snapshot).await,
             // Both crossed the end of their turn, and a `Prune` deletes what is not needed.
             Command::Stop(_) | Command::Forget(_) => return Ok(()),
@@ -102,12 +107,12 @@ impl Control {
     }
 
     async fn turn(&mut self, disk: Arc<disk::Disk>, turn: Turn) -> Result<()> {
-        let site = match Site::new(disk, &turn) {
+        let site = match Site::new(disk, &turn.ground) {
             Ok(site) => Arc::new(site),
             Err(error) => return self.answer(Err(error)).await,
         };
         let stop = Stop::default();
-        let mut running = pin!(turn::run(&site, turn, &stop));
+        let mut running = pin!(site.host(turn::run(&site, turn, &stop)));
         loop {
             tokio::select! {
                 outcome = &mut running => return self.answer(Ok(Answer::TurnEnded(outcome))).await,
@@ -116,6 +121,36 @@ impl Control {
                     Command::Forget(snapshots) => site.forget(snapshots),
                     _ => return Err(Error::Refused("a command arrived during a turn".to_owned())),
                 },
+            }
+        }
+    }
+
+    async fn session(&mut self, disk: Arc<disk::Disk>, opening: &Opening) -> Result<()> {
+        let last = match Site::new(disk, &opening.ground).map(Arc::new) {
+            Ok(site) => site.host(self.attend(&site, opening)).await?,
+            Err(error) => Err(error),
+        };
+        self.answer(last).await
+    }
+
+    /// Serves a session up to its last answer. The outer error ends the VM.
+    async fn attend(&mut self, site: &Arc<Site>, opening: &Opening) -> Result<Result<Answer>> {
+        let mut session = match Session::open(site, opening).await {
+            Ok(session) => session,
+            Err(error) => return Ok(Err(error)),
+        };
+        self.answer(Ok(Answer::Done)).await?;
+        loop {
+            let command = tokio::select! {
+                command = self.reader.receive() => command?,
+                error = session.died() => return Err(error),
+            };
+            match command {
+                Command::Dial => session.dial().await?,
+                Command::Save => self.answer(session.save().await).await?,
+                Command::Forget(snapshots) => site.forget(snapshots),
+                Command::Close => return Ok(session.close().await),
+                _ => return Err(Error::Refused("a command arrived during a session".to_owned())),
             }
         }
     }

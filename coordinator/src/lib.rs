@@ -3,7 +3,7 @@
 //!
 //! ```text
 //! boot ─► control ─► turn ─► agent (coordinator) ─► team ─► agent (worker) ...
-//!            │                 │                      │
+//!            ├─► session ──────┤                      │
 //!            └────► disk ◄─── cell ──► audit          └─► merge
 //! ```
 
@@ -16,6 +16,7 @@ mod disk;
 mod error;
 mod host;
 mod park;
+mod session;
 mod stop;
 mod sys;
 mod team;
@@ -23,17 +24,20 @@ mod turn;
 
 use std::process::ExitCode;
 
-use crate::error::Result;
+use crate::{cell::Tenant, error::Result};
 
-/// Runs as init or, when init started it for a cell, as that cell's agent.
+/// Runs as init or, when init started it for a cell, as that cell's agent or runner.
 pub fn main() -> ExitCode {
     if let Err(error) = boot::require_vm() {
         eprintln!("skep-guest: {error}");
         return ExitCode::FAILURE;
     }
-    if let Some(cgroup) = cell::enter::requested() {
-        let entered = cell::enter::enter(&cgroup);
-        return if entered { skep_worker::program::main() } else { ExitCode::FAILURE };
+    if let Some((tenant, cgroup)) = cell::enter::requested() {
+        return match tenant {
+            _ if !cell::enter::enter(&cgroup) => ExitCode::FAILURE,
+            Tenant::Agent => skep_worker::program::main(),
+            Tenant::Runner => skep_worker::program::runner::main(),
+        };
     }
     let Err(error) =
         boot::prepare().and_then(|()| park::if_template()).and_then(|()| control::serve());

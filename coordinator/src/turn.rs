@@ -17,19 +17,7 @@ use crate::{
     team::{Team, prompts},
 };
 
-pub async fn run(site: &Arc<Site>, turn: Turn, stop: &Stop) -> Outcome {
-    let outcome = tokio::select! {
-        outcome = lead(site, turn, stop) => outcome,
-        never = site.audit.keep_up() => match never {},
-    };
-    site.demolition.close();
-    site.demolition.wait().await;
-    // The last chance to delete what this turn found expendable.
-    site.tend().await;
-    outcome
-}
-
-async fn lead(site: &Arc<Site>, mut turn: Turn, stop: &Stop) -> Outcome {
+pub async fn run(site: &Arc<Site>, mut turn: Turn, stop: &Stop) -> Outcome {
     let agent = AgentId::Coordinator;
     let launch = Launch {
         agent,

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use skep_shared::id::TaskId;
 
-use crate::flags::Flags;
+use crate::{commands::sandbox::args as sandbox, flags::Flags};
 
 /// Runs a tree of agents in one microVM per task.
 #[derive(Parser)]
@@ -147,6 +147,13 @@ pub enum Command {
     /// Build, pull, import, list and remove root images
     #[command(subcommand)]
     Image(crate::commands::image::Command),
+    /// Run one command in a fresh VM, with no agent; exits with its status, or 124 on a time-out
+    Exec(sandbox::OneShot),
+    /// Open a terminal in a task or sandbox
+    Shell(sandbox::Shell),
+    /// Make and use sandboxes: VMs in which you, and no agent, run the commands
+    #[command(subcommand)]
+    Sandbox(sandbox::Command),
     /// Serve the API; task options given here are the defaults of its tasks
     Serve(Serve),
     /// Offer tasks and sandboxes as tools to a Model Context Protocol client, on stdio

@@ -8,15 +8,29 @@ use crate::signals::Signal;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
-    Success = 0,
-    Failed = 1,
-    Usage = 2,
-    Limit = 3,
-    Cancelled = 130,
-    Terminated = 143,
+    Success,
+    Failed,
+    Usage,
+    Limit,
+    Cancelled,
+    Terminated,
+    /// That of a command in a sandbox.
+    Command(u8),
 }
 
 impl Exit {
+    pub fn code(self) -> u8 {
+        match self {
+            Self::Success => 0,
+            Self::Failed => 1,
+            Self::Usage => 2,
+            Self::Limit => 3,
+            Self::Cancelled => 130,
+            Self::Terminated => 143,
+            Self::Command(status) => status,
+        }
+    }
+
     pub fn of(error: &anyhow::Error) -> Self {
         let refusal = match error.downcast_ref() {
             Some(client::Error::Refused(refusal)) => Some(refusal),

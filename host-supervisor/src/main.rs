@@ -31,7 +31,7 @@ fn main() -> ExitCode {
         output::failure(&error);
         Exit::of(&error)
     });
-    ExitCode::from(exit as u8)
+    ExitCode::from(exit.code())
 }
 
 fn run(cli: Cli) -> Result<Exit> {

@@ -32,7 +32,7 @@ impl Signals {
             }));
             interrupts.recv().await;
             // VMs die with this process, and a turn that was not yet cancelled can be resumed.
-            std::process::exit(Exit::Cancelled as i32);
+            std::process::exit(Exit::Cancelled.code().into());
         });
         Ok(Self { first, claimed: Cell::new(false) })
     }

@@ -162,7 +162,7 @@ pub struct Failure {
 
 /// The kinds of [`Failure`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[allow(missing_docs, reason = "docs/sandboxes.md defines these")]
+#[allow(missing_docs, reason = "docs/sandbox-api.md defines these")]
 pub enum Cause {
     NoSuchFile,
     PermissionDenied,

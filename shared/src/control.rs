@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     conversation::{Entry, Reply},
-    event::Roster,
+    event::{FilesAccessed, Roster},
     id::{AgentId, SnapshotId, TaskId},
     outcome::Outcome,
     spec::TeamSpec,
@@ -31,13 +31,21 @@ pub enum Command {
     /// between turns. With `Status::Interrupted`, agents leave their unfinished step unrecorded,
     /// for a resume to repeat; otherwise they give its calls error results and save it.
     Stop(Outcome),
+    /// Opens a session: a cell in which a caller runs commands. Answered by [`Answer::Done`].
+    Open(Box<Opening>),
+    /// Opens one more link for a call. It has no answer.
+    Dial,
+    /// Saves the session's files. Answered by [`Answer::Saved`].
+    Save,
+    /// Kills the session's processes, and saves its files. Answered by [`Answer::Saved`].
+    Close,
     /// Answered by a byte stream: how `/workspace` in this snapshot differs from the input, as a
     /// `skep-tree` changes archive.
     Export(SnapshotId),
     /// Deletes every snapshot but these. Answered by [`Answer::Done`].
     Prune(BTreeSet<SnapshotId>),
-    /// Deletes these snapshots, except any that a cell stands on. It comes during a turn, so that a
-    /// long one does not fill the disk, and has no answer.
+    /// Deletes these snapshots, except any that a cell stands on. It comes during a turn or a
+    /// session, so that a long one does not fill the disk, and has no answer.
     Forget(BTreeSet<SnapshotId>),
     /// Flushes the task disk. Answered by [`Answer::Done`]; the host then kills the VM.
     Shutdown,
@@ -57,6 +65,13 @@ pub enum Answer {
     Done,
     /// The turn is over. Its files are the coordinator's last checkpoint.
     TurnEnded(Outcome),
+    /// A session's files are durable.
+    Saved {
+        /// They; `None` while they are the input.
+        snapshot: Option<SnapshotId>,
+        /// What was touched since the last save.
+        accessed: Vec<FilesAccessed>,
+    },
     /// The command failed, for this reason.
     Failed(String),
 }
@@ -86,6 +101,26 @@ pub struct Turn {
     /// The coordinator, the roster's open workers and, on a resume, the workers that the repeated
     /// step had started. That step gives them the same numbers again, and so finds them here.
     pub memories: BTreeMap<AgentId, Memory>,
+    /// The terms of its cells.
+    pub ground: Ground,
+}
+
+/// All that a session needs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Opening {
+    /// Its number, for its links.
+    pub session: u64,
+    /// The task's files; `None` while they are the input.
+    pub snapshot: Option<SnapshotId>,
+    /// The terms of its cell.
+    pub ground: Ground,
+}
+
+/// What holds for all commands, whether agents run them or a caller does.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Ground {
+    /// Their processes and threads together.
+    pub max_processes: u32,
     /// Added to every command's environment: settings, and the placeholders of secrets.
     pub env: BTreeMap<String, String>,
     /// A certificate authority for cells to trust, as PEM, when the task has secrets.

@@ -44,6 +44,11 @@ pub enum Hello {
         /// The port.
         port: u16,
     },
+    /// A link for one [`crate::call`], which waits until the host has a use for it.
+    Call {
+        /// The number of the session that dialled it, which may have ended since.
+        session: u64,
+    },
 }
 
 /// The host's answer to a [`Hello`]. A refusal gives its reason, to be shown in the guest.

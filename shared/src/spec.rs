@@ -113,8 +113,6 @@ pub struct TeamSpec {
     pub max_concurrent_workers: u32,
     /// Workers in one turn; more are refused.
     pub max_workers: u32,
-    /// Processes and threads of all commands together.
-    pub max_processes: u32,
     /// A JSON Schema that the coordinator's answer must meet.
     pub output_schema: Option<Value>,
 }

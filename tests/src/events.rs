@@ -69,7 +69,7 @@ impl Events {
     }
 
     /// Asserts what holds for any run of whole turns: `seq` has no gap, every event says when and
-    /// by whose word, and every start has exactly one finish within its turn.
+    /// by whose word, and every start has exactly one finish within its turn or session.
     #[track_caller]
     pub fn checked(self) -> Self {
         if let Err(fault) = self.check() {
@@ -90,14 +90,20 @@ impl Events {
             }
             let (subject, phase) = text(&event["type"]).split_once('.').unwrap_or_default();
             let key = match subject {
-                "turn" => (subject, "", ""),
-                "agent" | "model" => (subject, text(&event["agent"]), ""),
-                "tool" => (subject, text(&event["agent"]), text(&event["call"])),
+                "turn" | "session" => (subject, "", String::new()),
+                "agent" | "model" => (subject, text(&event["agent"]), String::new()),
+                "tool" => (subject, text(&event["agent"]), text(&event["call"]).to_owned()),
+                "command" | "transfer" => {
+                    (subject, "", event["started"].as_u64().unwrap_or(seq).to_string())
+                }
                 _ => continue,
             };
             let paired = match phase {
                 "started" => open.insert(key, seq).is_none(),
-                "finished" => open.remove(&key).is_some() && (subject != "turn" || open.is_empty()),
+                "finished" => {
+                    open.remove(&key).is_some()
+                        && (!matches!(subject, "turn" | "session") || open.is_empty())
+                }
                 _ => true,
             };
             if !paired {

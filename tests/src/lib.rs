@@ -19,6 +19,7 @@ mod invocation;
 mod model;
 mod origin;
 mod process;
+mod sandbox;
 mod server;
 mod skep;
 mod text;
@@ -35,6 +36,7 @@ pub use self::{
     model::*,
     origin::{Authority, Origin, Received},
     process::Process,
+    sandbox::{Sandbox, Stream},
     server::{Server, Socket, TOKEN},
     skep::{Skep, binary, cache, on_host, repository},
     text::{assert_has, assert_lacks, text},

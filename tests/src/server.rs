@@ -57,8 +57,16 @@ impl Server {
 
     /// A WebSocket with just these headers, or the HTTP status of the refusal.
     pub fn try_connect(&self, headers: &[(&'static str, &str)]) -> Result<Socket, u16> {
+        self.try_connect_at("/v1/ws", headers)
+    }
+
+    pub(crate) fn try_connect_at(
+        &self,
+        path: &str,
+        headers: &[(&'static str, &str)],
+    ) -> Result<Socket, u16> {
         let mut request =
-            format!("ws://{}/v1/ws", self.address).into_client_request().expect("a URL");
+            format!("ws://{}{path}", self.address).into_client_request().expect("a URL");
         for (name, value) in headers {
             request.headers_mut().insert(*name, value.parse().expect("a header"));
         }
@@ -112,12 +120,18 @@ impl Socket {
     /// The next message, or `None` once the server has closed the connection.
     #[track_caller]
     pub fn receive(&mut self) -> Option<Value> {
+        Some(serde_json::from_slice(&self.frame()?.into_data()).expect("JSON"))
+    }
+
+    /// The next text or binary frame.
+    #[track_caller]
+    pub(crate) fn frame(&mut self) -> Option<Message> {
         let start = Instant::now();
         loop {
             let frame = self.socket.read();
             assert!(start.elapsed() < DEADLINE, "waited in vain for a message");
             match frame {
-                Ok(Message::Text(json)) => return Some(serde_json::from_str(&json).expect("JSON")),
+                Ok(frame @ (Message::Text(_) | Message::Binary(_))) => return Some(frame),
                 Ok(Message::Close(_)) | Err(_) => return None,
                 Ok(_) => {}
             }

@@ -23,14 +23,31 @@ use crate::{
     sys::process::close_inherited,
 };
 
-/// The first argument of an agent's process. The second is the cgroup of its commands.
-pub(super) const ARGUMENT: &str = "agent";
 pub(super) const ENTERED: u8 = 0;
 
-/// The cgroup that init passed, if it started this process as an agent.
-pub fn requested() -> Option<PathBuf> {
+/// What a cell's first process is.
+#[derive(Clone, Copy, Debug)]
+pub enum Tenant {
+    Agent,
+    Runner,
+}
+
+impl Tenant {
+    /// Its first argument. The second is the cgroup of its commands.
+    pub(super) fn argument(self) -> &'static str {
+        match self {
+            Self::Agent => "agent",
+            Self::Runner => "runner",
+        }
+    }
+}
+
+/// What init passed, if it started this process for a cell.
+pub fn requested() -> Option<(Tenant, PathBuf)> {
     let mut arguments = std::env::args_os().skip(1);
-    arguments.next().filter(|first| first == ARGUMENT).and(arguments.next()).map(PathBuf::from)
+    let first = arguments.next()?;
+    let tenant = [Tenant::Agent, Tenant::Runner].into_iter().find(|it| first == it.argument());
+    tenant.zip(arguments.next().map(PathBuf::from))
 }
 
 /// Becomes what `skep_worker::launch` describes, and says whether that worked.

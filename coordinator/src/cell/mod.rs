@@ -18,10 +18,10 @@ use std::{
     sync::Arc,
 };
 
-use skep_shared::{control::Turn, id::SnapshotId};
+use skep_shared::{control::Ground, id::SnapshotId};
 use tokio_util::task::TaskTracker;
 
-pub use self::{access::Access, files::Files, process::Process};
+pub use self::{access::Access, enter::Tenant, files::Files, process::Process};
 use crate::{
     audit::Audit,
     blocking,
@@ -36,7 +36,7 @@ pub fn prepare() -> Result<()> {
     system::prepare()
 }
 
-/// What the cells of one turn share.
+/// What the cells of one turn or session share.
 pub struct Site {
     pub disk: Arc<Disk>,
     pub space: Space,
@@ -49,14 +49,14 @@ pub struct Site {
 }
 
 impl Site {
-    pub fn new(disk: Arc<Disk>, turn: &Turn) -> Result<Self> {
-        cgroup::limit_all(turn.team.max_processes)?;
+    pub fn new(disk: Arc<Disk>, ground: &Ground) -> Result<Self> {
+        cgroup::limit_all(ground.max_processes)?;
         Ok(Self {
             disk,
             space: Space::default(),
             audit: Audit::start()?,
-            access: Access::new(&turn.read_only, &turn.writable)?,
-            env: system::environment(&turn.env, turn.authority.as_deref())?,
+            access: Access::new(&ground.read_only, &ground.writable)?,
+            env: system::environment(&ground.env, ground.authority.as_deref())?,
             demolition: TaskTracker::new(),
         })
     }
@@ -66,6 +66,19 @@ impl Site {
         let site = Arc::clone(self);
         self.demolition
             .spawn_blocking(move || site.space.forget(&snapshots).unwrap_or_else(complain));
+    }
+
+    /// Runs `work`, and returns once the cells that it leaves are taken down.
+    pub async fn host<T>(self: &Arc<Self>, work: impl Future<Output = T>) -> T {
+        let done = tokio::select! {
+            done = work => done,
+            never = self.audit.keep_up() => match never {},
+        };
+        self.demolition.close();
+        self.demolition.wait().await;
+        // The last chance to delete what was found expendable.
+        self.tend().await;
+        done
     }
 
     /// Frees space if it is short.

@@ -12,12 +12,12 @@ use std::{
 };
 
 use skep_net::{Bridge, Network};
-use skep_shared::spec::Role;
+use skep_shared::spec::{AgentLimits, Role};
 use tokio::sync::oneshot;
 
 use super::{
     Access, Files,
-    enter::{ARGUMENT, ENTERED},
+    enter::{ENTERED, Tenant},
     mounts, network, system,
 };
 use crate::{
@@ -45,13 +45,32 @@ impl Process {
         role: &Role,
         link: OwnedFd,
     ) -> Result<(Self, tokio::net::UnixStream)> {
-        files.cgroup.create(role.limits)?;
         let access = if role.read_only { Access::nothing() } else { files.site.access.clone() };
+        Self::start_as(Tenant::Agent, files, role.limits, access, link).await
+    }
+
+    /// Starts a session's runner, which gets its links to the host on `links`.
+    pub async fn start_runner(
+        files: &Arc<Files>,
+        links: OwnedFd,
+    ) -> Result<(Self, tokio::net::UnixStream)> {
+        let access = files.site.access.clone();
+        Self::start_as(Tenant::Runner, files, AgentLimits::default(), access, links).await
+    }
+
+    async fn start_as(
+        tenant: Tenant,
+        files: &Arc<Files>,
+        limits: AgentLimits,
+        access: Access,
+        link: OwnedFd,
+    ) -> Result<(Self, tokio::net::UnixStream)> {
+        files.cgroup.create(limits)?;
         let (sender, spawned) = oneshot::channel();
         let cell = Arc::clone(files);
         // The thread cannot leave the namespaces again, so it must not come from a pool.
         thread::Builder::new()
-            .spawn(move || sender.send(spawn(&cell, &access, link)).ok())
+            .spawn(move || sender.send(spawn(tenant, &cell, &access, link)).ok())
             .context("start a thread")?;
         let (running, socket, network) =
             spawned.await.map_err(std::io::Error::other).context("make the cell")??;
@@ -93,7 +112,12 @@ impl Drop for Running {
 }
 
 /// Returns the process, its socket and its network namespace.
-fn spawn(files: &Files, access: &Access, link: OwnedFd) -> Result<(Running, UnixStream, Network)> {
+fn spawn(
+    tenant: Tenant,
+    files: &Files,
+    access: &Access,
+    link: OwnedFd,
+) -> Result<(Running, UnixStream, Network)> {
     let network = network::enter()?;
     unshare_namespaces().context("make the cell's namespaces")?;
     rustix::system::sethostname(system::HOSTNAME.as_bytes()).context("name the cell")?;
@@ -101,7 +125,7 @@ fn spawn(files: &Files, access: &Access, link: OwnedFd) -> Result<(Running, Unix
 
     let (mut socket, theirs) = UnixStream::pair().context("make the agent's socket")?;
     let child = Command::new(PROGRAM)
-        .arg(ARGUMENT)
+        .arg(tenant.argument())
         .arg(files.cgroup.path())
         .env_clear()
         .stdin(link)

@@ -74,6 +74,8 @@ pub struct Progress {
     pub turn: u32,
     /// Whether that turn has yet to finish.
     pub running: bool,
+    /// Whether a session has started and not finished.
+    pub awake: bool,
     /// Bytes of that turn's events, over all its resumes.
     pub turn_bytes: u64,
     /// What all turns used.
@@ -87,6 +89,11 @@ pub struct Progress {
 }
 
 impl Progress {
+    /// Whether a turn or a session lacks its finish.
+    pub fn is_open(&self) -> bool {
+        self.running || self.awake
+    }
+
     pub(crate) fn apply(&mut self, event: &Event, size: usize) {
         (self.seq, self.updated) = (event.seq, Some(event.time));
         match &event.kind {
@@ -98,6 +105,8 @@ impl Progress {
                 }
             }
             Kind::TurnFinished(_) => (self.running, self.finished_at) = (false, Some(event.seq)),
+            Kind::SessionStarted(_) => self.awake = true,
+            Kind::SessionFinished(_) => self.awake = false,
             Kind::ModelFinished(finished) => self.usage += finished.usage,
             Kind::AgentStarted(started) if started.parent.is_some() => self.workers += 1,
             Kind::AgentFinished(finished) if finished.parent.is_some() => {
@@ -107,7 +116,9 @@ impl Progress {
             Kind::ApprovalDecided(_) => self.approvals = self.approvals.saturating_sub(1),
             _ => {}
         }
-        self.turn_bytes += size as u64;
+        if !self.awake {
+            self.turn_bytes += size as u64;
+        }
     }
 }
 
@@ -120,7 +131,7 @@ pub struct Page {
     pub before: Option<TaskId>,
     /// At most this many.
     pub limit: Option<u32>,
-    /// Only those with an open turn or with orders.
+    /// Only those with an open turn or session, or with orders.
     pub busy: bool,
 }
 
@@ -151,7 +162,7 @@ impl Journal {
     pub async fn tasks(&self, page: Page) -> Result<Vec<TaskRow>, Error> {
         let filter = "(?1 IS NULL OR team = ?1)
             AND (?2 IS NULL OR number < (SELECT number FROM tasks WHERE id = ?2))
-            AND (NOT ?3 OR has_orders OR progress ->> 'running')
+            AND (NOT ?3 OR has_orders OR progress ->> 'running' OR progress ->> 'awake')
             ORDER BY number DESC LIMIT ?4";
         let before = page.before.map(String::from);
         let values = (page.team, before, page.busy, page.limit.map_or(-1, i64::from));

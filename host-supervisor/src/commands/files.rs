@@ -3,6 +3,7 @@
 
 use std::{
     fs,
+    io::Read,
     path::{Path, PathBuf},
 };
 
@@ -68,6 +69,11 @@ pub async fn diff(session: &Session, point: Point) -> Result<Exit> {
 pub async fn get(session: &Session, point: Point, out: &Path) -> Result<Exit> {
     check_out(out)?;
     let tar = session.client().await?.download(point.id, Download::Workspace, point.at).await?;
+    fill(tar, out).await.map(|()| Exit::Success)
+}
+
+/// Extracts an archive that a guest made into `out`.
+pub async fn fill(tar: impl Read + Send + 'static, out: &Path) -> Result<()> {
     let (target, settings) = (Tree::create(out)?, out.join(SETTINGS));
     let before = stamp(&settings);
     let extract = move || skep_tree::extract(tar, &target, Trust::Untrusted, Caps::default());
@@ -78,7 +84,7 @@ pub async fn get(session: &Session, point: Point, out: &Path) -> Result<Exit> {
     let extracted = extracted.with_context(|| format!("cannot fill {}", out.display()))?;
     mention(&extracted.omitted, "of what came back");
     note!("wrote {} to {}", count(extracted.totals.entries, "path"), out.display());
-    Ok(Exit::Success)
+    Ok(())
 }
 
 pub async fn apply(session: &Session, point: Point, dir: &Path, how: OnConflict) -> Result<Exit> {
@@ -136,7 +142,7 @@ fn warn_of_settings(path: &Path) {
     );
 }
 
-fn mention(omitted: &Omissions, of_what: &str) {
+pub fn mention(omitted: &Omissions, of_what: &str) {
     if omitted.is_empty() {
         return;
     }

@@ -6,6 +6,7 @@ mod machine;
 mod manual;
 mod protocols;
 mod reports;
+pub mod sandbox;
 mod serve;
 mod tasks;
 mod turn;
@@ -37,6 +38,9 @@ pub async fn run(command: Command, session: &Session) -> Result<Exit> {
         Command::Replay { id, format } => reports::replay(session, id, format).await,
         Command::Audit { id, format } => reports::audit(session, id, format).await,
         Command::Image(command) => image::run(session, command).await,
+        Command::Exec(shot) => sandbox::exec(session, shot).await,
+        Command::Shell(shell) => sandbox::shell(session, shell).await,
+        Command::Sandbox(command) => sandbox::run(session, command).await,
         Command::Serve(serve) => serve::serve(session, serve).await,
         Command::Mcp(mcp) => protocols::mcp(session, mcp).await,
         Command::Acp(flags) => protocols::acp(session, flags).await,

@@ -74,13 +74,14 @@ fn age(seconds: i64) -> String {
 pub async fn cancel(session: &Session, task: TaskId) -> Result<Exit> {
     let deadline = Instant::now() + CANCEL_PATIENCE;
     let mut state = session.call::<TaskCancel>(Task { task }).await?.status;
-    while !matches!(state, State::Ended(_)) && Instant::now() < deadline {
+    while matches!(state, State::Queued | State::Running) && Instant::now() < deadline {
         sleep(CANCEL_POLL).await;
         state = session.call::<TaskGet>(Task { task }).await?.status;
     }
     match state {
         State::Ended(Status::Cancelled) => note!("task {task} is cancelled"),
         State::Ended(status) => note!("task {task} had nothing to cancel: it ended as {status}"),
+        State::Idle => note!("task {task} had nothing to cancel: it has had no turn"),
         _ => note!("task {task} is told to stop, but is still {state}"),
     }
     Ok(Exit::Success)

@@ -19,6 +19,7 @@ mod quantity;
 mod queue;
 mod recall;
 pub mod sandbox;
+mod session;
 mod settings;
 mod spec;
 mod supervisor;

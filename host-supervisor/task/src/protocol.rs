@@ -10,7 +10,7 @@ use skep_shared::{
     outcome::{Status, Usage},
 };
 
-use crate::{Options, caller::Role};
+use crate::{Options, caller::Role, sandbox::Life};
 
 /// A new task.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -95,6 +95,8 @@ pub struct List {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum State {
+    /// It is a sandbox that has had no turn.
+    Idle,
     /// A turn waits for its place.
     Queued,
     /// A turn runs.
@@ -107,6 +109,7 @@ pub enum State {
 impl fmt::Display for State {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Idle => f.pad("idle"),
             Self::Queued => f.pad("queued"),
             Self::Running => f.pad("running"),
             Self::Ended(status) => status.fmt(f),
@@ -150,6 +153,12 @@ pub struct TaskInfo {
     pub error: Option<String>,
     /// The task that it was forked from, or replays.
     pub origin: Option<TaskId>,
+    /// How long it lives, if it was made as a sandbox.
+    #[serde(default)]
+    pub sandbox: Option<Life>,
+    /// Whether a session is open.
+    #[serde(default)]
+    pub awake: bool,
 }
 
 /// Whose token a request has, and what it may do.

@@ -1,4 +1,4 @@
-//! What callers give to a sandbox and get back. docs/sandboxes.md describes it.
+//! What callers give to a sandbox and get back. docs/sandbox-api.md describes it.
 
 use std::collections::BTreeMap;
 
@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 pub use skep_shared::call::{CommandLine, Terminal, Transfer};
 use skep_shared::id::TaskId;
 
+pub use crate::session::{Call, Hold, Input, Outputs, Piece};
 use crate::{Options, Size, Span};
 
 /// A new sandbox.

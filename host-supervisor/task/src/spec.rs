@@ -8,7 +8,7 @@ use skep_egress::Requester;
 use skep_journal::TaskRow;
 use skep_shared::id::TaskId;
 
-use crate::{Code, Error, Options};
+use crate::{Code, Error, Options, sandbox::Life};
 
 /// What was asked.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -27,6 +27,9 @@ pub(crate) struct Spec {
     pub origin: Option<Origin>,
     /// A digest of the submit call, to tell a repeat from a reuse of its `request_id`.
     pub request: String,
+    /// If it was made as a sandbox.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sandbox: Option<Life>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -53,8 +56,10 @@ pub(crate) enum Order {
     },
     /// Write a consistent copy of the task disk to this path.
     CopyDisk(PathBuf),
-    /// End the idle VM and let go of the lock.
+    /// End the session and the idle VM, and let go of the lock.
     Sleep,
+    /// The same, unless a session is open.
+    Yield,
 }
 
 impl Order {
@@ -66,6 +71,10 @@ impl Order {
 impl Spec {
     pub(crate) fn of(row: &TaskRow) -> Result<Self, Error> {
         Self::parse(row.id, &row.spec)
+    }
+
+    pub(crate) fn is_ephemeral(&self) -> bool {
+        self.sandbox.as_ref().is_some_and(|life| life.ephemeral)
     }
 
     pub(crate) fn parse(task: TaskId, stored: &Value) -> Result<Self, Error> {

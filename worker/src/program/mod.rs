@@ -4,6 +4,7 @@ mod cell;
 mod descriptors;
 pub(crate) mod host;
 mod init;
+pub mod runner;
 
 use std::{io, os::fd::OwnedFd, path::PathBuf, process::ExitCode};
 
@@ -21,7 +22,7 @@ use tokio::{
 };
 use tokio_vsock::VsockStream;
 
-use self::{cell::Cell, host::HostLink, init::InitLink};
+use self::{cell::Cell, descriptors::Inherited, host::HostLink, init::InitLink};
 use crate::{
     agent::{self, Setup},
     client::Client,
@@ -65,16 +66,23 @@ pub struct Place {
 
 /// Runs the agent that init launches, as [`crate::launch`] describes.
 pub fn main() -> ExitCode {
+    run_process(async |Inherited { host, init, cgroup }| {
+        let (workspace, scratch) = (WORKSPACE.into(), SCRATCH.into());
+        let place = Place { workspace, scratch, cgroup: Some(cgroup) };
+        serve(VsockStream::new(host.into())?, unix_stream(init)?, place).await
+    })
+}
+
+fn unix_stream(socket: OwnedFd) -> io::Result<UnixStream> {
+    let socket = std::os::unix::net::UnixStream::from(socket);
+    socket.set_nonblocking(true)?;
+    UnixStream::from_std(socket)
+}
+
+fn run_process(work: impl AsyncFnOnce(Inherited) -> Result<(), Error>) -> ExitCode {
     let served = descriptors::inherit().map_err(Error::from).and_then(|inherited| {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let served = runtime.block_on(async {
-            let init = std::os::unix::net::UnixStream::from(inherited.init);
-            init.set_nonblocking(true)?;
-            let (workspace, scratch) = (WORKSPACE.into(), SCRATCH.into());
-            let place = Place { workspace, scratch, cgroup: Some(inherited.cgroup) };
-            let host = VsockStream::new(inherited.host.into())?;
-            serve(host, UnixStream::from_std(init)?, place).await
-        });
+        let served = runtime.block_on(work(inherited));
         // A file tool that was cancelled may still hold a thread.
         runtime.shutdown_background();
         served

@@ -14,14 +14,14 @@ use crate::{
     Called, Context,
     error::Error,
     escape,
-    process::{Command, Shell},
+    process::{Running, Shell},
 };
 
 const DEFAULT_SECONDS: f64 = 600.0;
 const MAX_SECONDS: f64 = 86_400.0;
 
 /// The kernel's cap on one argument of a program.
-const COMMAND_BYTES: usize = (128 << 10) - 1;
+pub const COMMAND_BYTES: usize = (128 << 10) - 1;
 
 /// What a pipe holds.
 const READ_BYTES: usize = 64 << 10;
@@ -77,7 +77,7 @@ pub async fn run(
         Some(_) => MAX_SECONDS,
     };
     let script = script(arguments.command)?;
-    let Command { mut output, mut exit, family } =
+    let (Running { mut exit, family, .. }, mut output) =
         shell.start(&script, &context.workspace).map_err(Error::Command)?;
 
     let mut capture = context.capture();
@@ -148,14 +148,14 @@ fn waiting_bytes(output: &pipe::Receiver) -> Vec<u8> {
 }
 
 /// Keeps the pipe open and empty, so that a background process neither blocks nor gets `SIGPIPE`.
-async fn discard(mut output: pipe::Receiver, mut buffer: Vec<u8>) {
+pub async fn discard(mut output: pipe::Receiver, mut buffer: Vec<u8>) {
     while output.read_buf(&mut buffer).await.is_ok_and(|length| length > 0) {
         buffer.clear();
         tokio::time::sleep(DISCARD_PERIOD).await;
     }
 }
 
-fn full_disk(workspace: &Path, failed: bool, output: &str) -> Option<LimitHit> {
+pub fn full_disk(workspace: &Path, failed: bool, output: &str) -> Option<LimitHit> {
     let threshold = match (output.contains("No space left on device"), failed) {
         (true, _) => NEARLY_FULL_BYTES,
         (false, true) => FULL_BYTES,

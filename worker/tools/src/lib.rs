@@ -2,6 +2,8 @@
 //!
 //! A call always ends in a result, never in a dead agent. Results hold nothing random and no times,
 //! so that a replay can compare them.
+//!
+//! A [`Runner`] lends the same processes and file access to a sandbox's caller.
 
 mod arguments;
 mod catalog;
@@ -11,6 +13,7 @@ mod execute;
 mod files;
 mod output;
 mod process;
+mod runner;
 mod search;
 mod todos;
 
@@ -22,6 +25,7 @@ use skep_shared::{
 };
 use tokio_util::sync::CancellationToken;
 
+pub use crate::runner::Runner;
 use crate::{catalog::Tool, error::Error, output::Capture, process::Shell};
 
 /// The smallest result that has room for some content beside its notices.

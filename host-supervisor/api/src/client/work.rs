@@ -135,7 +135,11 @@ impl Attendant {
     /// A failure to ask is left for the feed to report, or to outlast.
     async fn outcome_if_idle(&mut self) -> Option<Outcome> {
         let info = self.client.call::<TaskGet>(Task { task: self.task }).await.ok()?;
-        let State::Ended(status) = info.status else { return None };
+        let status = match info.status {
+            State::Ended(status) => status,
+            State::Idle if !info.awake => Status::Completed,
+            _ => return None,
+        };
         let outcome = match (self.until, status) {
             (Until::Answered(_), Status::Completed) => {
                 Outcome::stopped(Status::Failed, "the task ended without reading the message")

@@ -129,6 +129,12 @@ impl Request {
 }
 
 impl Params {
+    /// Those that make up a message by themselves.
+    pub fn parse(json: &str) -> Result<Self, Fault> {
+        let parsed = serde_json::from_str(json).map(Self);
+        parsed.map_err(|error| Fault::malformed(PARSE_ERROR, format!("not JSON: {error}")))
+    }
+
     /// Reads them as a method's parameters.
     pub fn read<P: DeserializeOwned>(self) -> Result<P, Fault> {
         let params = match self.0 {

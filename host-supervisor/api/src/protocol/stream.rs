@@ -12,6 +12,9 @@ pub(crate) const STDOUT: u8 = 1;
 /// The first byte of one that carries standard error.
 pub(crate) const STDERR: u8 = 2;
 
+/// Bytes of input in one message.
+pub(crate) const MAX_INPUT: usize = 1 << 20;
+
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub(crate) enum FromClient {

@@ -71,7 +71,7 @@ pub(super) async fn download(
 }
 
 impl Server {
-    fn place_for_transfer(&self) -> Result<OwnedSemaphorePermit, Error> {
+    pub(super) fn place_for_transfer(&self) -> Result<OwnedSemaphorePermit, Error> {
         self.0.transfers.clone().try_acquire_owned().map_err(|_| {
             let most = self.0.caps.transfers;
             Code::QueueFull.because(format!("{most} transfers are under way; try again later"))
@@ -119,7 +119,10 @@ impl Content {
     }
 }
 
-fn without_stalls(body: Body, patience: Duration) -> impl Stream<Item = io::Result<Bytes>> {
+pub(super) fn without_stalls(
+    body: Body,
+    patience: Duration,
+) -> impl Stream<Item = io::Result<Bytes>> {
     stream::try_unfold(body.into_data_stream(), move |mut body| async move {
         let stalled = |_| io::Error::new(io::ErrorKind::TimedOut, "the upload stalled");
         let chunk = timeout(patience, body.next()).await.map_err(stalled)?;

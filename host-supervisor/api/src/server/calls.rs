@@ -1,12 +1,16 @@
 //! The methods that need nothing of their connection. Each is one call to the supervisor.
 
 use serde_json::Value;
-use skep_task::{Caller, Code, Error, Supervisor};
+use skep_task::{
+    Caller, Code, Error, Supervisor,
+    sandbox::{Checkpoint, Configure, Find},
+};
 
 use crate::protocol::{
-    Fault, Fork, Method, Requested, Task, TaskApprove, TaskAudit, TaskCancel, TaskFind, TaskFork,
-    TaskGet, TaskList, TaskRemove, TaskReplay, TaskResume, TaskSend, TaskSubmit, Tasks,
-    rpc::Params,
+    Fault, Fork, Method, Requested, SandboxCheckpoint, SandboxConfigure, SandboxCreate,
+    SandboxDestroy, SandboxExec, SandboxFind, SandboxFork, SandboxRollback, SandboxSleep,
+    SandboxStop, Task, TaskApprove, TaskAudit, TaskCancel, TaskFind, TaskFork, TaskGet, TaskList,
+    TaskRemove, TaskReplay, TaskResume, TaskSend, TaskSubmit, Tasks, rpc::Params,
 };
 
 pub(super) async fn dispatch(
@@ -43,6 +47,55 @@ pub(super) async fn dispatch(
         TaskFork::NAME => {
             let Fork { task, at } = params.read()?;
             result::<TaskFork>(tasks.fork(caller, task, at).await.map(|task| Task { task }))
+        }
+        _ => dispatch_sandbox(tasks, caller, method, params).await,
+    }
+}
+
+async fn dispatch_sandbox(
+    tasks: &Supervisor,
+    caller: &Caller,
+    method: &str,
+    params: Params,
+) -> Result<Value, Fault> {
+    match method {
+        SandboxCreate::NAME => {
+            result::<SandboxCreate>(tasks.create_sandbox(caller, params.read()?).await)
+        }
+        SandboxExec::NAME => result::<SandboxExec>(tasks.exec(caller, params.read()?).await),
+        SandboxCheckpoint::NAME => {
+            result::<SandboxCheckpoint>(tasks.checkpoint(caller, params.read()?).await)
+        }
+        SandboxFork::NAME => {
+            result::<SandboxFork>(tasks.fork_sandbox(caller, params.read()?).await)
+        }
+        SandboxFind::NAME => {
+            let Find { thread } = params.read()?;
+            result::<SandboxFind>(
+                tasks.find_sandbox(caller, &thread).await.map(|task| Task { task }),
+            )
+        }
+        SandboxRollback::NAME => {
+            let to @ Checkpoint { task, .. } = params.read()?;
+            result::<SandboxRollback>(tasks.roll_back(caller, to).await.map(|()| Task { task }))
+        }
+        SandboxConfigure::NAME => {
+            let change @ Configure { task, .. } = params.read()?;
+            result::<SandboxConfigure>(
+                tasks.configure(caller, change).await.map(|()| Task { task }),
+            )
+        }
+        SandboxStop::NAME => {
+            let task = task(params)?;
+            result::<SandboxStop>(tasks.stop(caller, task).await.map(|()| Task { task }))
+        }
+        SandboxSleep::NAME => {
+            let task = task(params)?;
+            result::<SandboxSleep>(tasks.sleep(caller, task).await.map(|()| Task { task }))
+        }
+        SandboxDestroy::NAME => {
+            let task = task(params)?;
+            result::<SandboxDestroy>(tasks.destroy(caller, task).await.map(|()| Task { task }))
         }
         _ => Err(Fault::no_method(method)),
     }

@@ -9,6 +9,8 @@ mod listener;
 mod refusal;
 mod session;
 mod socket;
+mod streams;
+mod transfers;
 
 use std::{sync::Arc, time::Duration};
 
@@ -32,7 +34,7 @@ const FAREWELL: Duration = Duration::from_secs(2);
 pub struct Caps {
     /// Open connections.
     pub connections: usize,
-    /// Subscriptions of one connection.
+    /// Subscriptions of one connection, and likewise its holds.
     pub subscriptions: usize,
     /// Unanswered calls of one connection.
     pub calls: usize,
@@ -104,14 +106,18 @@ impl Server {
     }
 
     fn router(&self) -> Router {
-        let no_route = "no such route; there are /healthz, /v1/ws, /v1/caller, /v1/uploads and \
-                        /v1/tasks/ID/{workspace,input,changes,diff}";
+        let no_route = "no such route; there are /healthz, /v1/ws, /v1/caller, /v1/uploads, \
+                        /v1/tasks/ID/{workspace,input,changes,diff} and \
+                        /v1/sandboxes/ID/{exec,files,ports/PORT}";
         console::routes()
             .route("/healthz", get(async || "ok\n"))
             .route(SOCKET_PATH, get(session::upgrade))
             .route("/v1/caller", get(access::identify))
             .route(UPLOAD_PATH, post(bulk::upload))
             .route("/v1/tasks/{task}/{download}", get(bulk::download))
+            .route("/v1/sandboxes/{task}/exec", get(streams::exec))
+            .route("/v1/sandboxes/{task}/ports/{port}", get(streams::port))
+            .route("/v1/sandboxes/{task}/files", get(transfers::download).put(transfers::upload))
             .fallback(async move || Refused::from(Code::NotFound.because(no_route)))
             .with_state(self.clone())
     }

@@ -17,7 +17,7 @@ use futures_util::{
 use serde::Serialize;
 use serde_json::Value;
 use skep_shared::id::TaskId;
-use skep_task::{Caller, Code, Error, Item, Subscription};
+use skep_task::{Caller, Code, Error, Item, Subscription, sandbox::Hold};
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore, mpsc},
     time::{Instant, MissedTickBehavior, interval_at, sleep, timeout},
@@ -27,13 +27,13 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{Refused, Server, access::Authenticated, calls};
 use crate::protocol::{
-    ENDED, EVENT, Ended, Fault, MAX_MESSAGE, Method, SUBPROTOCOL, Subscribe, Task, TaskSubscribe,
-    TaskUnsubscribe,
+    ENDED, EVENT, Ended, Fault, MAX_MESSAGE, Method, SUBPROTOCOL, SandboxHold, Subscribe, Task,
+    TaskSubscribe, TaskUnsubscribe,
     rpc::{self, Params, Request},
 };
 
 /// Messages that wait for the writer.
-const OUTBOX: usize = 4;
+pub(super) const OUTBOX: usize = 4;
 /// The size of the read and write buffers, which idle connections keep.
 const BUFFER: usize = 8 * 1024;
 /// What the smallest call counts as, so that the cap on bytes also caps their number.
@@ -46,6 +46,15 @@ pub(super) async fn upgrade(
     Authenticated(caller): Authenticated,
     upgrade: Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
 ) -> Result<Response, Refused> {
+    accept(server, upgrade, move |server, socket| run(server, caller, socket))
+}
+
+/// Makes the request a WebSocket, which `serve` then has.
+pub(super) fn accept<Serving: Future<Output = ()> + Send + 'static>(
+    server: Server,
+    upgrade: Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
+    serve: impl FnOnce(Server, WebSocket) -> Serving + Send + 'static,
+) -> Result<Response, Refused> {
     let upgrade = upgrade
         .map_err(|error| Code::Invalid.because(format!("this path is a WebSocket: {error}")))?;
     Ok(upgrade
@@ -54,9 +63,7 @@ pub(super) async fn upgrade(
         .write_buffer_size(BUFFER)
         .max_frame_size(MAX_MESSAGE)
         .max_message_size(MAX_MESSAGE)
-        .on_upgrade(move |socket| {
-            server.0.sessions.track_future(run(server.clone(), caller, socket))
-        }))
+        .on_upgrade(move |socket| server.0.sessions.track_future(serve(server.clone(), socket))))
 }
 
 async fn run(server: Server, caller: Caller, socket: WebSocket) {
@@ -69,6 +76,7 @@ async fn run(server: Server, caller: Caller, socket: WebSocket) {
         caller,
         outbox: Outbox(outbox),
         subscriptions: HashMap::new(),
+        holds: HashMap::new(),
     };
     let _reader = AbortOnDropHandle::new(tokio::spawn(session.read(stream)));
     if let Err(error) = write(sink, queue, heartbeat).await {
@@ -77,7 +85,7 @@ async fn run(server: Server, caller: Caller, socket: WebSocket) {
 }
 
 /// Sends the queue and heartbeats, up to and including a close.
-async fn write(
+pub(super) async fn write(
     mut sink: SplitSink<WebSocket, Message>,
     mut queue: mpsc::Receiver<Message>,
     heartbeat: Duration,
@@ -123,6 +131,7 @@ struct Session {
     outbox: Outbox,
     calls: Arc<Semaphore>,
     subscriptions: HashMap<TaskId, AbortOnDropHandle<()>>,
+    holds: HashMap<TaskId, Hold>,
 }
 
 impl Session {
@@ -165,6 +174,7 @@ impl Session {
         let refused = match method.as_str() {
             TaskSubscribe::NAME => self.subscribe(id.clone(), params).await,
             TaskUnsubscribe::NAME => self.unsubscribe(id.clone(), params).await,
+            SandboxHold::NAME => self.hold(id.clone(), params).await,
             _ => self.start(id.clone(), method, params, message.len()),
         };
         if let Err(fault) = refused {
@@ -224,6 +234,18 @@ impl Session {
         let Task { task } = params.read()?;
         self.end_subscription(task).await;
         self.outbox.answer(id, calls::result::<TaskUnsubscribe>(Ok(Task { task }))).await;
+        Ok(())
+    }
+
+    async fn hold(&mut self, id: Option<Value>, params: Params) -> Result<(), Fault> {
+        let (Task { task }, most) = (params.read()?, self.server.0.caps.subscriptions);
+        self.holds.retain(|_, hold| !hold.is_void());
+        if self.holds.len() >= most {
+            let why = format!("a connection holds at most {most} sandboxes; open another");
+            return Err(Code::TooLarge.because(why).into());
+        }
+        self.holds.insert(task, self.server.0.supervisor.hold(&self.caller, task).await?);
+        self.outbox.answer(id, calls::result::<SandboxHold>(Ok(Task { task }))).await;
         Ok(())
     }
 

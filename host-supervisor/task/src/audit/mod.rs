@@ -5,9 +5,9 @@ mod checks;
 use std::collections::{BTreeMap, BTreeSet};
 
 use skep_shared::{
-    event::{Egress, Event, Kind, PolicyApplied, Source, VmReady},
+    event::{Egress, Event, Kind, PolicyApplied, SessionFinished, Source, TurnFinished, VmReady},
     id::AgentId,
-    outcome::Usage,
+    outcome::{Outcome, Usage},
 };
 
 use crate::spec::Origin;
@@ -38,7 +38,7 @@ pub(crate) struct Evidence {
     /// Writes that the guest reported in paths that were read-only at the time.
     forbidden_writes: Tally,
     unrecorded_accesses: usize,
-    /// The turns that the host ended because the guest broke the protocol.
+    /// The turns and sessions that the host ended because the guest broke the protocol.
     breaches: Tally,
 }
 
@@ -84,9 +84,9 @@ impl Evidence {
         match event.kind {
             Kind::TurnStarted(started) if started.resumed => self.resumes += 1,
             Kind::TurnStarted(_) => self.turns += 1,
-            Kind::TurnFinished(finished) => {
-                let breach =
-                    finished.outcome.error.filter(|error| error.starts_with(crate::guest::BREACH));
+            Kind::TurnFinished(TurnFinished { outcome: Outcome { error, .. }, .. })
+            | Kind::SessionFinished(SessionFinished { error, .. }) => {
+                let breach = error.filter(|error| error.starts_with(crate::guest::BREACH));
                 breach.into_iter().for_each(|breach| self.breaches.add(breach));
             }
             Kind::VmReady(vm) => self.vms.push(vm),

@@ -1,23 +1,31 @@
 //! The end of a turn, be it this driver's or that of one that died.
 
 use skep_shared::{
-    event::{Kind, Source, TurnFinished},
+    event::{Kind, SessionEnd, SessionFinished, Source, TurnFinished},
     outcome::{Outcome, Status},
 };
 
 use super::{Driver, turn::OpenTurn};
 use crate::{Error, error::AtPath, spec::Order};
 
+const DIED: &str = "the supervisor died";
+
 impl Driver {
-    /// Closes the turn that a dead driver left open, if there is one.
+    /// Closes the turn or the session that a dead driver left open, if there is one.
     pub(crate) async fn recover(&mut self) -> Result<(), Error> {
         let turn = OpenTurn::read(&self.core, self.task).await?;
         let last = &turn.recollection.turn;
-        if last.number == 0 || last.status.is_some() {
+        if let Some(started) = turn.recollection.session {
+            self.core.trace(self.task, started);
+            let error = Some(DIED.to_owned());
+            return self
+                .end_session(turn, SessionFinished { reason: SessionEnd::Stopped, error })
+                .await;
+        } else if !last.is_open() {
             return Ok(());
         }
         self.core.trace(self.task, last.started_at);
-        self.end_turn(turn, Outcome::stopped(Status::Interrupted, "the supervisor died")).await
+        self.end_turn(turn, Outcome::stopped(Status::Interrupted, DIED)).await
     }
 
     /// Gives every start its finish, the turn's last of all.

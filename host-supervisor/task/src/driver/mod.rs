@@ -8,16 +8,19 @@
 //! ```
 //!
 //! [`next::decide`] picks each move from the journal alone, so a driver that starts after a crash
-//! is no different from one that was there all along.
+//! is no different from one that was there all along. Where the journal asks for nothing, it hears
+//! the callers at the task's [`Door`], and opens a session for their commands.
 
+mod attend;
 mod ending;
 mod next;
 mod running;
+mod session;
 mod turn;
 
 use std::{sync::Arc, time::Duration};
 
-use skep_journal::Changes;
+use skep_journal::{Changes, Progress};
 use skep_shared::{
     control::Command,
     id::TaskId,
@@ -28,17 +31,21 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use self::next::{Move, Standing};
 use crate::{
-    Error, Mode,
+    Code, Error, Mode,
     guest::Guest,
     home::{Lock, TaskFolder, blocking},
     plan::Shape,
     queue::Ticket,
+    session::Door,
     spec::{Order, Spec},
-    supervisor::Core,
+    supervisor::{Core, in_a_turn},
 };
 
 /// How often a process asks for a lock that another holds.
 pub(crate) const LOCK_POLL: Duration = Duration::from_millis(50);
+
+/// How long a call waits for another process's session, which may be about to end.
+const SESSION_PATIENCE: Duration = Duration::from_secs(3);
 
 /// How long an idle guest has to flush its disk.
 const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(5);
@@ -48,6 +55,7 @@ pub(crate) struct Driver {
     task: TaskId,
     folder: TaskFolder,
     changes: Changes,
+    door: Arc<Door>,
     /// Dropped in this order: the VM is dead before its place and the lock go to another.
     guest: Option<Guest>,
     ticket: Option<Ticket>,
@@ -63,6 +71,7 @@ impl Driver {
             task,
             folder,
             changes: core.journal.changes(task),
+            door: core.doors.of(task),
             guest: None,
             ticket: None,
             _lock: lock,
@@ -76,16 +85,26 @@ impl Driver {
         task: TaskId,
         last: impl Fn() -> u64,
     ) -> Result<(), Error> {
-        while !core.stopping.is_cancelled() {
+        let (door, since) = (core.doors.of(task), Instant::now());
+        while !core.stopping.is_cancelled() && !door.doomed.is_cancelled() {
             let orders = core.journal.orders::<Order>(task).await?;
-            let running = core.journal.task(task).await?.progress.running;
+            let progress = core.journal.task(task).await?.progress;
             if let Some(mut driver) = Self::try_new(core, task)? {
                 let driven = driver.drive(&last).await;
                 driver.sleep().await;
+                // Taking the lock of a task that was just removed makes its folder anew.
+                if driven.as_ref().is_err_and(|error| error.code == Code::NotFound) {
+                    driver.folder.remove().ok();
+                }
                 return driven;
             }
+            if door.has_wishes() {
+                let order = ask_for(task, &door, &progress, since.elapsed());
+                if let Some(order) = order.filter(|order| orders.iter().all(|it| it.1 != *order)) {
+                    core.journal.post(task, &order).await?;
+                }
             // A turn that another process runs is watched too, in case that process dies.
-            if !running && orders.iter().all(|(id, _)| *id > last()) {
+            } else if !progress.running && orders.iter().all(|(id, _)| *id > last()) {
                 break;
             }
             sleep(LOCK_POLL).await;
@@ -98,13 +117,14 @@ impl Driver {
         loop {
             let row = self.core.journal.task(self.task).await?;
             let standing = match self.core.journal.last_finish(&row).await? {
-                _ if row.progress.running => Standing::Abandoned,
+                _ if row.progress.is_open() => Standing::Abandoned,
                 Some(finish) if finish.outcome.status == Status::Interrupted => {
                     Standing::Interrupted
                 }
                 _ => Standing::Settled,
             };
             let orders = self.core.journal.orders(self.task).await?;
+            let is_wanted_elsewhere = !orders.is_empty();
             match next::decide(standing, orders, last()) {
                 Move::Recover => self.recover().await?,
                 Move::Dismiss(id) => self.core.journal.dismiss(self.task, id).await?,
@@ -122,13 +142,17 @@ impl Driver {
                 }
                 _ if self.core.stopping.is_cancelled() => return Ok(()),
                 Move::Turn(id, words) => {
+                    self.door.refuse_all(&in_a_turn(self.task));
                     if self.admitted(&row.team, Shape::of(&Spec::of(&row)?.options)).await? {
                         self.run_turn(id, words).await?;
                         idle_since = Instant::now();
                     }
                 }
                 Move::Rest => {
-                    if !self.idle(idle_since).await? {
+                    if let Some(wish) = self.door.take() {
+                        self.grant(wish, &row).await?;
+                        idle_since = Instant::now();
+                    } else if is_wanted_elsewhere || !self.idle(idle_since).await? {
                         return Ok(());
                     }
                 }
@@ -153,11 +177,12 @@ impl Driver {
         }
     }
 
-    /// Keeps the VM up in case another turn follows. `true` means that the orders may have changed.
+    /// Keeps the VM up in case a turn or a call follows. `true` means that the orders may have changed.
     async fn idle(&mut self, since: Instant) -> Result<bool, Error> {
         let Some(guest) = &self.guest else { return Ok(false) };
         tokio::select! {
             changed = self.changes.next() => return Ok(changed.map(|()| true)?),
+            () = self.door.knocked() => return Ok(true),
             () = sleep_until(since + self.core.settings.serve.idle.0) => {}
             () = self.core.queue.contended() => {}
             () = self.core.stopping.cancelled() => {}
@@ -168,7 +193,8 @@ impl Driver {
 
     /// Whether a VM is worth keeping after a turn that completed.
     fn stays_awake(&self) -> bool {
-        self.core.mode == Mode::Serve && !self.core.settings.serve.idle.0.is_zero()
+        (self.core.mode == Mode::Serve || self.door.is_held())
+            && !self.core.settings.serve.idle.0.is_zero()
     }
 
     /// Ends an idle VM in good order, so that the space of deleted snapshots comes back.
@@ -206,4 +232,22 @@ impl Driver {
         }
         Ok(self.core.journal.dismiss(self.task, order).await?)
     }
+}
+
+/// The order that makes another process give up the task for this one's callers. Those who would
+/// have to kill its commands unasked are refused.
+fn ask_for(task: TaskId, door: &Door, progress: &Progress, waited: Duration) -> Option<Order> {
+    if progress.running {
+        door.refuse_all(&in_a_turn(task));
+    } else if !progress.awake {
+        return Some(Order::Yield);
+    } else if door.wants_a_stop() {
+        return Some(Order::Sleep);
+    } else if waited > SESSION_PATIENCE {
+        door.refuse_all(&Code::Conflict.because(format!(
+            "task {task} is awake in another process: reach that one with --server, or end its \
+             commands with `skep sandbox sleep {task}`"
+        )));
+    }
+    None
 }

@@ -7,7 +7,7 @@ use crate::spec::Order;
 /// The last turn, by the journal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Standing {
-    /// It has no finish, so its driver died.
+    /// It or a session has no finish, so its driver died.
     Abandoned,
     /// It can be resumed.
     Interrupted,
@@ -41,8 +41,8 @@ pub(super) fn decide(standing: Standing, orders: Vec<(u64, Order)>, last: u64) -
             Order::CopyDisk(to) => (0, Move::CopyDisk(id, to)),
             Order::Approve { .. } => (0, Move::Dismiss(id)),
             Order::Resume if standing == Standing::Settled => (0, Move::Dismiss(id)),
-            Order::Sleep if busy => (0, Move::Dismiss(id)),
-            Order::Sleep => (0, Move::Sleep(id)),
+            Order::Sleep | Order::Yield if busy => (0, Move::Dismiss(id)),
+            Order::Sleep | Order::Yield => (0, Move::Sleep(id)),
             Order::Resume if cancel.is_some() => (1, Move::Drop(id, None)),
             Order::Say(words) if cancel > Some(id) => (2, Move::Drop(id, Some(words))),
             Order::Cancel => (3, Move::Dismiss(id)),

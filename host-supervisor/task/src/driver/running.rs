@@ -19,6 +19,7 @@ use crate::{
     guest::{Breach, Fault, Guest, Links},
     plan::Plan,
     spec::Order,
+    supervisor::in_a_turn,
 };
 
 /// How long a guest that was told to stop has to save its files, before it is killed.
@@ -128,6 +129,7 @@ impl Watch<'_> {
                     changed.map_err(Error::from)?;
                     self.obey().await?;
                 }
+                () = self.driver.door.knocked() => self.driver.door.refuse_all(&in_a_turn(task)),
                 hit = self.links.proxy.exhausted(), if going => self.stop(hit.into()).await?,
                 () = core.stopping.cancelled(), if going => self.stop(supervisor_stopped()).await?,
                 () = sleep_until(self.deadline) => {
@@ -143,11 +145,7 @@ impl Watch<'_> {
     }
 
     fn note(&mut self, event: Event) -> Result<(), Breach> {
-        let saved = matches!(event.kind, Kind::CheckpointSaved(_));
-        self.turn.recollection.apply(event);
-        if saved && let Some(thinned) = self.turn.recollection.take_thinned() {
-            self.guest.writer.queue(&Command::Forget(thinned), &[])?;
-        }
+        self.turn.follow(event, self.guest)?;
         if self.turn.output() > self.plan.max_output {
             let message =
                 format!("the turn's events reached the output limit of {}", self.plan.max_output);
@@ -169,7 +167,7 @@ impl Watch<'_> {
                     self.links.gateway.decide(approval, allowed, &by).await.ok();
                     journal.dismiss(task, id).await.map_err(Error::from)?;
                 }
-                Order::Say(_) | Order::Resume | Order::Sleep => {}
+                Order::Say(_) | Order::Resume | Order::Sleep | Order::Yield => {}
             }
         }
         if *self.links.steering.borrow() != words {

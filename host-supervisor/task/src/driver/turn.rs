@@ -2,13 +2,14 @@
 
 use std::{io::Write, sync::Arc, time::Duration};
 
-use skep_egress::{Budget, Gateway, Identity, ModelProxy, Recording};
+use skep_egress::{Budget, Gateway, Identity, ModelProxy, Recording, Route};
 use skep_journal::{Changes, Recorder};
 use skep_shared::{
-    control::{self, Command},
-    event::{Kind, Source, TurnStarted, VmStart},
+    control::{self, Command, Ground},
+    event::{Event, Kind, Source, TurnStarted, VmStart},
     id::TaskId,
     outcome::{Outcome, Status},
+    spec::TeamSpec,
 };
 use tokio::time::timeout;
 
@@ -16,9 +17,9 @@ use super::{Driver, running};
 use crate::{
     Code, Error, Size,
     error::AtPath,
-    guest::{Fault, Guest, Links},
+    guest::{Breach, Fault, Guest, Links, Tenants},
     home::blocking,
-    plan::{Plan, new_vm},
+    plan::{Plan, Use, new_vm},
     pool::Pool,
     recall::Recollection,
     spec::{Order, Origin, Spec},
@@ -31,7 +32,7 @@ const EXPORT_PATIENCE: Duration = Duration::from_secs(60);
 /// The most time that a guest gets to take in its workspace.
 const IMPORT_PATIENCE: Duration = Duration::from_secs(3600);
 
-/// A turn that has its `turn.started`.
+/// A turn or a session that has its first event.
 pub(super) struct OpenTurn {
     pub spec: Spec,
     pub recorder: Recorder,
@@ -51,6 +52,16 @@ impl OpenTurn {
     /// Bytes of all its events.
     pub(super) fn output(&self) -> Size {
         Size(self.earlier_output + self.recorder.written())
+    }
+
+    /// Takes in the next event, and has the guest delete the snapshots that it thins out.
+    pub(super) fn follow(&mut self, event: Event, guest: &mut Guest) -> Result<(), Breach> {
+        let saved = matches!(event.kind, Kind::CheckpointSaved(_));
+        self.recollection.apply(event);
+        if saved && let Some(thinned) = self.recollection.take_thinned() {
+            guest.writer.queue(&Command::Forget(thinned), &[])?;
+        }
+        Ok(())
     }
 
     pub(super) async fn record(&self, kind: Kind) -> Result<u64, Error> {
@@ -88,20 +99,15 @@ impl Driver {
         order: u64,
         words: Option<String>,
     ) -> Result<(), Error> {
+        let _visit = self.door.visit();
         let (mut turn, boots) = (self.begin_turn(order, words).await?, self.guest.is_none());
         let outcome = self.attempt(&mut turn).await.unwrap_or_else(|fault| {
             // Whatever failed on a full disk is worth another try.
             if self.core.home.is_full() { Fault::host_disk_full() } else { fault }.into()
         });
         // Not sooner: it would slow the task down, and what failed a task may fail a template.
-        let missed = self.guest.as_ref().is_some_and(|guest| guest.ready.start == VmStart::Cold);
-        if boots
-            && missed
-            && outcome.status == Status::Completed
-            && let Ok(disk) = self.folder.disk().metadata()
-        {
-            let shape = new_vm(&turn.spec.options, &turn.spec.image);
-            self.core.renew_snapshot_later(skep_vm::Shape { disk: disk.len(), ..shape });
+        if boots && outcome.status == Status::Completed {
+            self.renew_snapshot_if_missed(&turn.spec);
         }
         // Only a dead VM is sure to have stopped.
         if outcome.status != Status::Completed || !self.stays_awake() || self.guest.is_none() {
@@ -114,22 +120,18 @@ impl Driver {
         let (core, task) = (Arc::clone(&self.core), self.task);
         let mut changes = core.journal.changes(task);
         let (plan, gateway) = tokio::select! {
-            prepared = self.prepare(turn) => prepared?,
+            prepared = async {
+                let purpose = Use::Turn(recording(&core, &turn.spec).await?);
+                self.prepare(turn, purpose).await
+            } => prepared?,
             outcome = interruption(&core, task, &mut changes) => return Ok(outcome?),
         };
-        let command = Command::Turn(Box::new(instructions(&plan, &gateway, &turn.recollection)));
+        let team = plan.team.clone().ok_or_else(|| Fault::Broken("it has no agents".to_owned()))?;
+        let tenants = Tenants::agents(&team, turn.recollection.roster.open.len());
+        let instructions = instructions(team, plan.ground(&gateway), &turn.recollection);
+        let command = Command::Turn(Box::new(instructions));
         let budget = Budget { spent: turn.recollection.turn.usage, ..plan.budget };
-        let proxy = ModelProxy::new(
-            plan.routes.clone(),
-            budget,
-            core.outbound.clone(),
-            turn.recorder.clone(),
-        );
-        let proxy = proxy.map_err(|error| Fault::Broken(error.to_string()))?;
-        let (inherited, rate) =
-            (turn.recollection.roster.open.len(), core.settings.limits.events_per_second);
-        let links =
-            Links::new(turn.recorder.clone(), proxy, gateway, plan.team.clone(), inherited, rate);
+        let links = self.links(turn, (plan.routes.clone(), budget), gateway, tenants)?;
 
         let Some(mut guest) = self.guest.take() else {
             return Err(Fault::Lost("the VM is gone".to_owned()));
@@ -154,11 +156,38 @@ impl Driver {
         Ok(outcome.into())
     }
 
+    /// Where the guest's connections go.
+    pub(super) fn links(
+        &self,
+        turn: &OpenTurn,
+        (routes, budget): (Vec<Route>, Budget),
+        gateway: Gateway,
+        tenants: Tenants,
+    ) -> Result<Arc<Links>, Fault> {
+        let (core, recorder) = (&self.core, turn.recorder.clone());
+        let proxy = ModelProxy::new(routes, budget, core.outbound.clone(), recorder.clone());
+        let proxy = proxy.map_err(|error| Fault::Broken(error.to_string()))?;
+        Ok(Links::new(recorder, proxy, gateway, tenants, core.settings.limits.events_per_second))
+    }
+
+    /// Has a snapshot made for later VMs, if this one had to boot cold.
+    pub(super) fn renew_snapshot_if_missed(&self, spec: &Spec) {
+        if self.guest.as_ref().is_some_and(|guest| guest.ready.start == VmStart::Cold)
+            && let Ok(disk) = self.folder.disk().metadata()
+        {
+            let shape = new_vm(&spec.options, &spec.image);
+            self.core.renew_snapshot_later(skep_vm::Shape { disk: disk.len(), ..shape });
+        }
+    }
+
     /// Brings about all that the turn runs on: its plan, its gateway, and a guest with its files.
-    async fn prepare(&mut self, turn: &OpenTurn) -> Result<(Plan, Gateway), Fault> {
+    pub(super) async fn prepare(
+        &mut self,
+        turn: &OpenTurn,
+        purpose: Use,
+    ) -> Result<(Plan, Gateway), Fault> {
         let core = Arc::clone(&self.core);
-        let (plan, network) =
-            Plan::new(&turn.spec, &core.settings, recording(&core, &turn.spec).await?)?;
+        let (plan, network) = Plan::new(&turn.spec, &core.settings, purpose)?;
         let outbound = core.outbound.clone();
         let gateway =
             Gateway::open(network, &self.identity().await?, outbound, turn.recorder.clone()).await;
@@ -243,18 +272,15 @@ impl Driver {
     }
 }
 
-fn instructions(plan: &Plan, gateway: &Gateway, recollection: &Recollection) -> control::Turn {
+fn instructions(team: TeamSpec, ground: Ground, recollection: &Recollection) -> control::Turn {
     let turn = &recollection.turn;
     control::Turn {
-        team: plan.team.clone(),
+        team,
         prompt: (!turn.prompted).then(|| turn.prompt.clone()),
         resumed: turn.prompted,
         roster: recollection.roster.clone(),
         memories: recollection.memories(),
-        env: plan.env.clone().into_iter().chain(gateway.env()).collect(),
-        authority: gateway.authority(),
-        read_only: plan.read_only.clone(),
-        writable: plan.writable.clone(),
+        ground,
     }
 }
 

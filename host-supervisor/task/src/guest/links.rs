@@ -1,5 +1,5 @@
-//! The connections that a guest opens during a turn. Each is known to be this task's by the socket
-//! that it arrived on, and says in its first frame what it is for.
+//! The connections that a guest opens during a turn or a session. Each is known to be this task's
+//! by the socket that it arrived on, and says in its first frame what it is for.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -20,12 +20,13 @@ use skep_shared::{
 };
 use tokio::{
     net::UnixStream,
-    sync::{Semaphore, watch},
+    sync::{Semaphore, mpsc, watch},
     time::timeout,
 };
 use tokio_util::sync::CancellationToken;
 
 use super::{Fault, agent, density, framed, meter::Meter};
+use crate::session::Line;
 
 /// Connections that one guest may hold open. More are closed at once.
 const MAX_CONNECTIONS: usize = 512;
@@ -77,7 +78,7 @@ impl From<Breach> for Fault {
     }
 }
 
-/// What the connections of one turn share.
+/// What the connections of one turn or session share.
 pub(crate) struct Links {
     pub recorder: Recorder,
     pub proxy: ModelProxy,
@@ -88,24 +89,50 @@ pub(crate) struct Links {
     pub halted: CancellationToken,
     /// Once cancelled, every connection ends.
     pub closed: CancellationToken,
-    team: TeamSpec,
-    agents: Mutex<BTreeSet<AgentId>>,
-    max_agents: usize,
-    /// An agent's link can hold a whole model request in memory, so these have a cap of their own.
-    live_agents: Semaphore,
+    tenants: Tenants,
     connections: Semaphore,
     meter: Mutex<Meter>,
     events_per_second: u32,
 }
 
-impl Links {
+/// Who has links of their own, besides the network.
+pub(crate) enum Tenants {
+    Agents(Agents),
+    /// The calls of the session with this number, whose links go to `lines`.
+    Calls {
+        session: u64,
+        lines: mpsc::Sender<Line>,
+    },
+}
+
+pub(crate) struct Agents {
+    started: Mutex<BTreeSet<AgentId>>,
+    max_workers: u32,
+    inherited: usize,
+    /// An agent's link can hold a whole model request in memory, so these have a cap of their own.
+    live: Semaphore,
+}
+
+impl Tenants {
     /// `inherited` workers come from earlier turns, and do not count against this one's cap.
+    pub(crate) fn agents(team: &TeamSpec, inherited: usize) -> Self {
+        // A worker's link can outlast it by a moment, beside that of the next.
+        let live = Semaphore::new(1 + 2 * team.max_concurrent_workers as usize);
+        Self::Agents(Agents {
+            started: Mutex::default(),
+            max_workers: team.max_workers,
+            inherited,
+            live,
+        })
+    }
+}
+
+impl Links {
     pub(crate) fn new(
         recorder: Recorder,
         proxy: ModelProxy,
         gateway: Gateway,
-        team: TeamSpec,
-        inherited: usize,
+        tenants: Tenants,
         events_per_second: u32,
     ) -> Arc<Self> {
         let closed = CancellationToken::new();
@@ -116,14 +143,10 @@ impl Links {
             steering: watch::Sender::default(),
             halted: closed.child_token(),
             closed,
-            agents: Mutex::default(),
-            max_agents: 1 + team.max_workers as usize + inherited,
-            // A worker's link can outlast it by a moment, beside that of the next.
-            live_agents: Semaphore::new(1 + 2 * team.max_concurrent_workers as usize),
+            tenants,
             connections: Semaphore::new(MAX_CONNECTIONS),
             meter: Mutex::new(Meter::new(events_per_second, Instant::now())),
             events_per_second,
-            team,
         })
     }
 
@@ -144,7 +167,10 @@ impl Links {
         match hello {
             Hello::Control => return Err(Breach::protocol("a second control link")),
             Hello::Agent { agent, start } => {
-                match (self.live_agents.try_acquire(), self.admit(agent, &start)?) {
+                let Tenants::Agents(agents) = &self.tenants else {
+                    return Err(Breach::protocol("an agent in a session"));
+                };
+                match (agents.live.try_acquire(), self.admit(agents, agent, &start)?) {
                     (Ok(_live), Ok(())) => {
                         agent::serve(&self, agent, start, reader, writer).await?
                     }
@@ -153,6 +179,14 @@ impl Links {
                             verdict.and(Err("too many agents run at once".to_owned()));
                         self.closed.run_until_cancelled(writer.send(&refusal)).await;
                     }
+                }
+            }
+            // One that was dialled ahead may arrive after the end of its session.
+            Hello::Call { session: dialler } => {
+                if let Tenants::Calls { session, lines } = &self.tenants
+                    && *session == dialler
+                {
+                    lines.try_send((reader, writer)).ok();
                 }
             }
             Hello::Lookup { host, .. } if self.proxy.answers_at(&host) => {
@@ -185,18 +219,20 @@ impl Links {
         Err(Breach::Limit(LimitHit { limit: Limit::Events, message }))
     }
 
-    fn admit(&self, agent: AgentId, start: &AgentStarted) -> Result<Verdict, Breach> {
-        let mut agents = self.agents.lock().unwrap_or_else(PoisonError::into_inner);
-        if start.parent != agent.parent() || agents.contains(&agent) {
+    fn admit(
+        &self,
+        agents: &Agents,
+        agent: AgentId,
+        start: &AgentStarted,
+    ) -> Result<Verdict, Breach> {
+        let mut started = agents.started.lock().unwrap_or_else(PoisonError::into_inner);
+        if start.parent != agent.parent() || started.contains(&agent) {
             return Err(Breach::protocol(format!("a forged start of {agent}")));
         }
-        if agents.len() >= self.max_agents {
-            return Ok(Err(format!(
-                "the turn may start at most {} workers",
-                self.team.max_workers
-            )));
+        if started.len() > agents.max_workers as usize + agents.inherited {
+            return Ok(Err(format!("the turn may start at most {} workers", agents.max_workers)));
         }
-        agents.insert(agent);
+        started.insert(agent);
         Ok(self.gateway.admit(agent, &start.allow))
     }
 }

@@ -27,7 +27,7 @@ use tokio::{
     time::timeout,
 };
 
-pub(crate) use self::links::{BREACH, Breach, Links};
+pub(crate) use self::links::{BREACH, Breach, Links, Tenants};
 use crate::{Code, Error, Size, home::Draft};
 
 pub(crate) type Reader = frame::Reader<OwnedReadHalf>;

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use skep_shared::{
-    control::{Answer, Command, Turn},
+    control::{Answer, Command, Ground, Turn},
     event::Roster,
     frame::{self, Caps},
     link::{FromAgent, Hello, ModelFailure, Response, ToAgent, Verdict},
@@ -84,7 +84,6 @@ fn turn(api: Api) -> Turn {
         coordinator: role,
         max_concurrent_workers: 1,
         max_workers: 1,
-        max_processes: 64,
         output_schema: None,
     };
     Turn {
@@ -93,9 +92,6 @@ fn turn(api: Api) -> Turn {
         resumed: false,
         roster: Roster::default(),
         memories: BTreeMap::new(),
-        env: BTreeMap::new(),
-        authority: None,
-        read_only: Vec::new(),
-        writable: Vec::new(),
+        ground: Ground { max_processes: 64, ..Ground::default() },
     }
 }

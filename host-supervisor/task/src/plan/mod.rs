@@ -7,9 +7,10 @@ mod team;
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use skep_egress::{
-    Budget, Network, NetworkError, NetworkRequest, NetworkSummary, Recording, Route,
+    Budget, Gateway, Network, NetworkError, NetworkRequest, NetworkSummary, Recording, Route,
 };
 use skep_shared::{
+    control::Ground,
     event::PolicyApplied,
     spec::{TeamSpec, WORKSPACE},
 };
@@ -23,6 +24,8 @@ const DEFAULT_MEMORY: Size = Size::mebibytes(1024);
 const DEFAULT_DISK: Size = Size::mebibytes(8 * 1024);
 const DEFAULT_CPUS: u32 = 2;
 const DEFAULT_MAX_OUTPUT: Size = Size::mebibytes(256);
+const DEFAULT_MAX_PROCESSES: u32 = 1024;
+pub(crate) const LONGEST: Span = Span::seconds(365 * 24 * 3600);
 const MAX_DISK: Size = Size(1 << 40);
 
 /// The size of a VM.
@@ -51,8 +54,17 @@ pub(crate) fn new_vm(options: &Options, image: &str) -> skep_vm::Shape {
     skep_vm::Shape { image: image.to_owned(), memory: memory.0, cpus, disk }
 }
 
+/// What a plan is for.
+pub(crate) enum Use {
+    /// With a recording, every model answers from it.
+    Turn(Option<Arc<Recording>>),
+    /// It has no agents, and needs a model only if its commands may call one.
+    Session,
+}
+
 pub(crate) struct Plan {
-    pub team: TeamSpec,
+    /// A session has none.
+    pub team: Option<TeamSpec>,
     pub routes: Vec<Route>,
     pub budget: Budget,
     pub network: NetworkSummary,
@@ -60,23 +72,29 @@ pub(crate) struct Plan {
     pub disk: Size,
     pub timeout: Span,
     pub max_output: Size,
-    pub env: BTreeMap<String, String>,
-    pub read_only: Vec<String>,
-    pub writable: Vec<String>,
+    ground: Ground,
     risky: bool,
 }
 
 impl Plan {
-    /// The plan, and the network for the turn's gateway. With a `recording`, every model answers from it.
+    /// The plan, and the network for its gateway.
     pub(crate) fn new(
         spec: &Spec,
         settings: &Settings,
-        recording: Option<Arc<Recording>>,
+        purpose: Use,
     ) -> Result<(Self, Network), Error> {
         let options = &spec.options;
         check_ranges(options)?;
-        let (team, mut routes) = team::plan(options, settings, recording)?;
-        let mut env = environment(options)?;
+        let (team, mut routes) = match purpose {
+            Use::Turn(recording) => team::plan(options, settings, recording)
+                .map(|(team, routes)| (Some(team), routes))?,
+            Use::Session if options.model_access == Some(true) => {
+                (None, team::plan(options, settings, None)?.1)
+            }
+            Use::Session => (None, Vec::new()),
+        };
+        let mut env = options.env.clone().unwrap_or_default();
+        check_variables(&env)?;
         if let Some(main) = routes.first_mut().filter(|_| options.model_access == Some(true)) {
             env = main.open_to_commands().into_iter().chain(env).collect();
         }
@@ -101,7 +119,8 @@ impl Plan {
                 network.require_approval();
             }
         }
-        for list in team.worker_types.values().filter_map(|role| role.allow.as_ref()) {
+        let worker_types = team.iter().flat_map(|team| team.worker_types.values());
+        for list in worker_types.filter_map(|role| role.allow.as_ref()) {
             network.check_list(list)?;
         }
         let plan = Self {
@@ -113,12 +132,23 @@ impl Plan {
             disk: options.disk.unwrap_or(DEFAULT_DISK),
             timeout: options.timeout.unwrap_or(DEFAULT_TIMEOUT),
             max_output: options.max_output.unwrap_or(DEFAULT_MAX_OUTPUT),
-            env,
-            read_only: workspace_paths("read_only", options.read_only.as_deref())?,
-            writable: workspace_paths("writable", options.writable.as_deref())?,
+            ground: Ground {
+                max_processes: options.max_processes.unwrap_or(DEFAULT_MAX_PROCESSES),
+                env,
+                authority: None,
+                read_only: workspace_paths("read_only", options.read_only.as_deref())?,
+                writable: workspace_paths("writable", options.writable.as_deref())?,
+            },
             risky,
         };
         Ok((plan, network))
+    }
+
+    /// The terms of its cells, with what `gateway` adds for secrets.
+    pub(crate) fn ground(&self, gateway: &Gateway) -> Ground {
+        let mut ground = Ground { authority: gateway.authority(), ..self.ground.clone() };
+        ground.env.extend(gateway.env());
+        ground
     }
 
     /// The plan as evidence for the journal.
@@ -136,8 +166,8 @@ impl Plan {
             ("max_output", Some(self.max_output.to_string())),
             ("max_tokens", self.budget.max_tokens.map(|tokens| tokens.to_string())),
             ("max_cost", self.budget.max_cost.map(|cost| cost.to_string())),
-            ("max_workers", Some(self.team.max_workers.to_string())),
-            ("max_processes", Some(self.team.max_processes.to_string())),
+            ("max_workers", self.team.as_ref().map(|team| team.max_workers.to_string())),
+            ("max_processes", Some(self.ground.max_processes.to_string())),
         ];
         let shown = |path: &String| if path.is_empty() { ".".to_owned() } else { path.clone() };
         PolicyApplied {
@@ -151,9 +181,9 @@ impl Plan {
             secrets: network.secrets,
             approve_unlisted: network.approve_unlisted,
             approve_listed: network.approve_listed,
-            env: self.env.keys().cloned().collect(),
-            read_only: self.read_only.iter().map(shown).collect(),
-            writable: self.writable.iter().map(shown).collect(),
+            env: self.ground.env.keys().cloned().collect(),
+            read_only: self.ground.read_only.iter().map(shown).collect(),
+            writable: self.ground.writable.iter().map(shown).collect(),
             models: self
                 .routes
                 .iter()
@@ -196,14 +226,14 @@ fn check_ranges(options: &Options) -> Result<(), Error> {
     within("memory", options.memory, Size(skep_vm::MIN_MEMORY), host_memory)?;
     within("disk", options.disk, Size(skep_vm::MIN_DISK), MAX_DISK)?;
     within("cpus", options.cpus, 1, skep_vm::MAX_CPUS)?;
-    within("timeout", options.timeout, Span::seconds(1), Span::seconds(365 * 24 * 3600))?;
+    within("timeout", options.timeout, Span::seconds(1), LONGEST)?;
     within("max_cost", options.max_cost, 0.0, 1e9)?;
     within("max_workers", options.max_workers, 0, 1024)?;
     within("max_concurrent_workers", options.max_concurrent_workers, 1, 64)?;
     within("max_processes", options.max_processes, 8, 1 << 20)
 }
 
-fn within<T: PartialOrd + std::fmt::Display>(
+pub(crate) fn within<T: PartialOrd + std::fmt::Display>(
     name: &str,
     value: Option<T>,
     least: T,
@@ -218,8 +248,7 @@ fn within<T: PartialOrd + std::fmt::Display>(
     }
 }
 
-fn environment(options: &Options) -> Result<BTreeMap<String, String>, Error> {
-    let env = options.env.clone().unwrap_or_default();
+pub(crate) fn check_variables(env: &BTreeMap<String, String>) -> Result<(), Error> {
     let unfit = |name: &str, value: &str| {
         name.is_empty() || name.contains(['=', '\0']) || value.contains('\0')
     };
@@ -227,7 +256,7 @@ fn environment(options: &Options) -> Result<BTreeMap<String, String>, Error> {
         Some((name, _)) => {
             Err(Code::Invalid.because(format!("env: {name:?} cannot be a variable")))
         }
-        None => Ok(env),
+        None => Ok(()),
     }
 }
 

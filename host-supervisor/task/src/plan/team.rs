@@ -9,7 +9,6 @@ use crate::{Code, Error, Options, Settings, WorkerType};
 
 const DEFAULT_MAX_CONCURRENT_WORKERS: u32 = 8;
 const DEFAULT_MAX_WORKERS: u32 = 64;
-const DEFAULT_MAX_PROCESSES: u32 = 1024;
 const MAX_WORKER_TYPES: usize = 64;
 
 pub(super) fn plan(
@@ -56,7 +55,6 @@ pub(super) fn plan(
             .max_concurrent_workers
             .unwrap_or(DEFAULT_MAX_CONCURRENT_WORKERS),
         max_workers: options.max_workers.unwrap_or(DEFAULT_MAX_WORKERS),
-        max_processes: options.max_processes.unwrap_or(DEFAULT_MAX_PROCESSES),
         output_schema: options.output_schema.clone(),
     };
     Ok((team, models.routes))

@@ -33,7 +33,9 @@ pub(crate) struct Recollection {
     pub turn: TurnSoFar,
     pub roster: Roster,
     pub unfinished: Unfinished,
-    /// Whether any agent has ever started, and so whether the task disk holds the input.
+    /// The `seq` of the open session's start.
+    pub session: Option<u64>,
+    /// Whether the task disk holds the input, as it does once any cell has stood on it.
     pub began: bool,
     agents: BTreeMap<AgentId, Agent>,
     snapshots: Snapshots,
@@ -96,10 +98,18 @@ impl Recollection {
     pub(crate) fn apply(&mut self, event: Event) {
         self.seq = event.seq;
         self.unfinished.apply(event.agent, &event.kind);
-        self.turn.apply(&event);
+        self.unfinished.apply_call(event.seq, &event.kind);
+        if self.session.is_none() {
+            self.turn.apply(&event);
+        }
         match (event.agent, event.kind) {
             (_, Kind::TurnStarted(TurnStarted { resumed: false, .. })) => self.begin_turn(),
-            (_, Kind::TurnFinished(_)) => self.snapshots.end_turn(),
+            (_, Kind::TurnFinished(_) | Kind::CheckpointKept(_)) => self.snapshots.pin(),
+            (_, Kind::SessionStarted(_)) => self.session = Some(event.seq),
+            (_, Kind::SessionFinished(_)) => self.session = None,
+            (_, Kind::PolicyApplied(_)) => self.began |= self.session.is_some(),
+            (None, Kind::CheckpointSaved(it)) => self.put_files(it.snapshot, event.seq),
+            (None, Kind::CheckpointRestored(it)) => self.put_files(it.snapshot, event.seq),
             (Some(id), Kind::AgentStarted(start)) => self.start(id, &start),
             (Some(id), Kind::CheckpointSaved(checkpoint)) => self.save(id, checkpoint, event.seq),
             (Some(id), kind) => {
@@ -184,6 +194,13 @@ impl Recollection {
         }
     }
 
+    /// A caller has changed the files, and the conversation stays as it is.
+    fn put_files(&mut self, snapshot: Option<SnapshotId>, seq: u64) {
+        self.began |= snapshot.is_some();
+        self.agents.entry(AgentId::Coordinator).or_default();
+        self.save(AgentId::Coordinator, CheckpointSaved { step: 0, snapshot, roster: None }, seq);
+    }
+
     fn drop_settled_workers(&mut self) {
         let roster = &self.roster;
         self.agents.retain(|id, _| match id {
@@ -243,6 +260,10 @@ impl Agent {
 }
 
 impl TurnSoFar {
+    pub(crate) fn is_open(&self) -> bool {
+        self.number > 0 && self.status.is_none()
+    }
+
     fn apply(&mut self, event: &Event) {
         match &event.kind {
             Kind::TurnStarted(started) => {

@@ -1,7 +1,7 @@
 //! Which snapshots a task disk keeps.
 //!
-//! Of the coordinator's states of its files: the last [`RECENT`], the last of every turn, and of
-//! older ones every second, then every fourth and so on, the gap doubling each time that the age
+//! Of the coordinator's states of its files: the last [`RECENT`], the last of every turn, those
+//! that a caller kept, and of older ones every second, then every fourth and so on, the gap doubling each time that the age
 //! does. So a task of `n` such steps keeps about `16 · log2(n)`.
 
 use std::collections::BTreeSet;
@@ -29,7 +29,7 @@ struct State {
     snapshot: Option<SnapshotId>,
     /// What a fork from here stands on: that snapshot, and those of the open workers.
     needs: BTreeSet<SnapshotId>,
-    ends_turn: bool,
+    pinned: bool,
 }
 
 impl Snapshots {
@@ -52,15 +52,16 @@ impl Snapshots {
             first_checkpoint: seq,
             snapshot,
             needs,
-            ends_turn: false,
+            pinned: false,
         });
         self.states
-            .retain(|state| state.ends_turn || survives(state.number, self.count - state.number));
+            .retain(|state| state.pinned || survives(state.number, self.count - state.number));
     }
 
-    pub(super) fn end_turn(&mut self) {
+    /// Keeps the last state for good.
+    pub(super) fn pin(&mut self) {
         if let Some(last) = self.states.last_mut() {
-            last.ends_turn = true;
+            last.pinned = true;
         }
     }
 
@@ -97,7 +98,7 @@ mod tests {
             snapshots.note(Some(SnapshotId(step)));
             snapshots.checkpoint(step, Some(SnapshotId(step)), [SnapshotId(step)].into());
             if step == 3 {
-                snapshots.end_turn();
+                snapshots.pin();
             }
         }
         let kept: BTreeSet<_> = snapshots.kept().collect();

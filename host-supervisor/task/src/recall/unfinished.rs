@@ -1,11 +1,12 @@
 //! The starts that have no finish yet, so that each gets exactly one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use skep_shared::{
     conversation::ToolResult,
     event::{
-        AgentFinished, ApprovalDecided, Kind, ModelFinished, Purpose, ResponseInfo, ToolFinished,
+        AgentFinished, ApprovalDecided, CommandFinished, Kind, ModelFinished, Purpose,
+        ResponseInfo, ToolFinished, TransferFinished,
     },
     id::AgentId,
     outcome::{Outcome, Usage},
@@ -17,6 +18,9 @@ pub(crate) struct Unfinished {
     approvals: BTreeMap<u64, Option<AgentId>>,
     /// A model call that a command made, which is no agent's.
     commands_call: Option<ModelCall>,
+    /// A caller's commands and transfers, by the `seq` of their starts.
+    commands: BTreeSet<u64>,
+    transfers: BTreeSet<u64>,
 }
 
 type ModelCall = (String, u32, Purpose);
@@ -57,6 +61,17 @@ impl Unfinished {
         }
     }
 
+    /// Follows a caller's commands and transfers.
+    pub(crate) fn apply_call(&mut self, seq: u64, kind: &Kind) {
+        match kind {
+            Kind::CommandStarted(_) => self.commands.insert(seq),
+            Kind::CommandFinished(end) => self.commands.remove(&end.started),
+            Kind::TransferStarted(_) => self.transfers.insert(seq),
+            Kind::TransferFinished(end) => self.transfers.remove(&end.started),
+            _ => return,
+        };
+    }
+
     /// The tool that `agent` is running for `call`.
     pub(crate) fn tool(&self, agent: AgentId, call: &str) -> Option<&str> {
         self.agents.get(&agent)?.tools.get(call).map(String::as_str)
@@ -84,6 +99,15 @@ impl Unfinished {
             Kind::ModelFinished(end)
         };
         events.extend(self.commands_call.clone().map(|call| (None, unanswered(call))));
+        for &started in &self.commands {
+            let end =
+                CommandFinished { started, error: Some(cause.to_owned()), ..Default::default() };
+            events.push((None, Kind::CommandFinished(end)));
+        }
+        for &started in &self.transfers {
+            let end = TransferFinished { started, bytes: 0, error: Some(cause.to_owned()) };
+            events.push((None, Kind::TransferFinished(end)));
+        }
         for (&agent, open) in self.agents.iter().rev() {
             let model = open.model.clone().map(unanswered);
             let tools = open.tools.iter().map(|(call, tool)| {

@@ -21,11 +21,12 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use super::uploads::Uploads;
 use crate::{
     Code, Error, Mode, Settings,
-    driver::Driver,
+    driver::{Driver, LOCK_POLL},
     home::{Home, blocking},
     image::usual_vm,
     pool::Pool,
     queue::Queue,
+    session::Doors,
     spec::{Order, Spec},
     webhook::Webhook,
 };
@@ -45,6 +46,7 @@ pub(crate) struct Core {
     pub outbound: Outbound,
     pub queue: Arc<Queue>,
     pub pool: Pool,
+    pub doors: Doors,
     pub stopping: CancellationToken,
     pub(super) uploads: Uploads,
     pub(super) reading_vms: Semaphore,
@@ -105,6 +107,7 @@ impl Core {
                 .map_err(|error| Code::Invalid.because(error))?,
             queue: Queue::new(settings.serve.max_running),
             pool: Pool::default(),
+            doors: Doors::default(),
             snapshots: TaskTracker::new(),
             stopping: CancellationToken::new(),
             uploads: Uploads::default(),
@@ -148,9 +151,9 @@ impl Core {
         Ok(())
     }
 
-    /// Closes the task's open turn if the process that drove it has died.
+    /// Closes the task's open turn or session if the process that drove it has died.
     pub(super) async fn close_if_abandoned(self: &Arc<Self>, row: &TaskRow) -> Result<(), Error> {
-        if row.progress.running
+        if row.progress.is_open()
             && let Some(mut driver) = Driver::try_new(self, row.id)?
         {
             driver.recover().await?;
@@ -185,9 +188,11 @@ impl Core {
     }
 
     async fn keep_driving(self: Arc<Self>, task: TaskId) {
+        let door = self.doors.of(task);
         loop {
             let last = || self.driven().get(&task).map_or(0, |driven| driven.last);
-            match Box::pin(Driver::see_to(&self, task, last)).await {
+            let driven = Box::pin(Driver::see_to(&self, task, last)).await;
+            match driven.inspect_err(|error| door.refuse_all(error)) {
                 Err(error) if error.code != Code::NotFound => {
                     tracing::error!(%task, "{error}");
                     let retry = || self.stopping.run_until_cancelled(sleep(STORAGE_RETRY));
@@ -195,6 +200,15 @@ impl Core {
                         continue;
                     }
                     self.journal.abandon(task, &error.message);
+                }
+                // The driver gave way to another process, and now asks for the task back.
+                Ok(())
+                    if door.has_wishes()
+                        && !door.doomed.is_cancelled()
+                        && !self.stopping.is_cancelled() =>
+                {
+                    sleep(2 * LOCK_POLL).await;
+                    continue;
                 }
                 _ => {}
             }

@@ -21,6 +21,7 @@ use crate::{
     home::{Scratch, blocking},
     plan::Shape,
     recall::Recollection,
+    sandbox::Keep,
     spec::{Order, Spec},
 };
 
@@ -44,7 +45,12 @@ impl Supervisor {
         task: TaskId,
         at: Option<u64>,
     ) -> Result<Files, Error> {
-        let row = self.visible(caller, task).await?;
+        let mut row = self.visible(caller, task).await?;
+        if at.is_none() && row.progress.awake && Spec::of(&row)?.is_ephemeral() {
+            // A caller who may not, or cannot, have its files saved gets those of the last save.
+            self.checkpoint(caller, Keep { task, label: None }).await.ok();
+            row = self.visible(caller, task).await?;
+        }
         let folder = self.core.home.task(task);
         let snapshot = self.core.rewind(&row, at).await?.snapshot();
         if let Some(snapshot) = snapshot.filter(|snapshot| !folder.changes(*snapshot).exists()) {
@@ -62,6 +68,7 @@ impl Supervisor {
 impl Core {
     /// The task as it was when the coordinator last saved a step, at event `at` or now. An event
     /// after a step's last tool counts as that step's, even if its checkpoint came just after.
+    /// Between turns, every event is a point of its own.
     pub(super) async fn rewind(
         &self,
         row: &TaskRow,
@@ -78,6 +85,8 @@ impl Core {
             let (own, later) = (event.agent == Some(AgentId::Coordinator), event.seq > at);
             match event.kind {
                 Kind::TurnStarted(_) if until == 0 => until = event.seq,
+                Kind::TurnStarted(_) => in_step &= !later,
+                _ if !now.turn.is_open() && !later => until = event.seq,
                 Kind::TurnFinished(_) if !later => until = event.seq,
                 Kind::CheckpointSaved(_) if own && in_step => {
                     (until, in_step) = (event.seq, !later)

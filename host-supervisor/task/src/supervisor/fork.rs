@@ -4,8 +4,8 @@ use std::fs;
 
 use skep_journal::{NewTask, TaskRow};
 use skep_shared::{
-    event::{Kind, Source, TurnFinished},
-    id::TaskId,
+    event::{Kind, SessionEnd, SessionFinished, Source, TurnFinished},
+    id::{SnapshotId, TaskId},
     outcome::{Outcome, Status},
 };
 
@@ -13,7 +13,8 @@ use super::Supervisor;
 use crate::{
     Caller, Code, Error,
     error::AtPath,
-    home::{TaskFolder, random},
+    home::{Scratch, TaskFolder, random},
+    sandbox::Life,
     spec::{Origin, Spec, to_json},
 };
 
@@ -36,37 +37,27 @@ impl Supervisor {
             history: Some((task, then.seq)),
             ..derive(caller, &row, Origin::Fork(task))?
         };
-        let (fork, parent) = (new.id, self.core.home.task(task));
+        let fork = new.id;
 
         // Held until the turn is closed, or another process would take it for one whose driver died.
         let _lock = self.core.home.task(fork).try_lock()?;
-        let snapshot = then.snapshot();
-        let fill = move |folder: &TaskFolder| {
-            share_input(&parent, folder)?;
-            fs::hard_link(parent.identity(), folder.identity()).ok();
-            snapshot
-                .map(|snapshot| fs::hard_link(parent.changes(snapshot), folder.changes(snapshot)));
-            disk.map_or(Ok(()), |disk| fs::rename(&disk.0, folder.disk()).at(&folder.disk()))
-        };
-        self.create(new, fill).await?;
+        self.create(new, inherit(self.core.home.task(task), then.snapshot(), disk)).await?;
 
-        if then.turn.status.is_none() {
-            let outcome = Outcome::stopped(
-                Status::Interrupted,
-                format!("forked from task {task} at event {}", then.seq),
-            );
-            let recorder = self.core.journal.recorder(fork);
-            for (agent, kind) in then.unfinished.closing_events(&outcome) {
-                recorder.queue(agent, Source::Host, kind).await?;
-            }
-            let finished = TurnFinished {
-                turn: then.turn.number,
-                outcome,
-                usage: then.turn.usage,
-                resuming: false,
-            };
-            recorder.record(None, Source::Host, Kind::TurnFinished(finished)).await?;
+        let cause = format!("forked from task {task} at event {}", then.seq);
+        let outcome = Outcome::stopped(Status::Interrupted, cause);
+        let recorder = self.core.journal.recorder(fork);
+        for (agent, kind) in then.unfinished.closing_events(&outcome) {
+            recorder.queue(agent, Source::Host, kind).await?;
         }
+        let finish = if then.session.is_some() {
+            Kind::SessionFinished(SessionFinished { reason: SessionEnd::Asked, error: None })
+        } else if then.turn.is_open() {
+            let (turn, usage) = (then.turn.number, then.turn.usage);
+            Kind::TurnFinished(TurnFinished { turn, outcome, usage, resuming: false })
+        } else {
+            return Ok(fork);
+        };
+        recorder.record(None, Source::Host, finish).await?;
         Ok(fork)
     }
 }
@@ -77,6 +68,7 @@ pub(super) fn derive(caller: &Caller, row: &TaskRow, origin: Origin) -> Result<N
     (spec.origin, spec.requester, spec.token) =
         (Some(origin), caller.requester.clone(), caller.name.clone());
     (spec.served, spec.options.disposable) = (false, None);
+    spec.sandbox = spec.sandbox.map(|life| Life { thread: None, ephemeral: false, ..life });
     Ok(NewTask {
         id: TaskId::from_bits(random()?),
         team: caller.team.clone(),
@@ -85,6 +77,20 @@ pub(super) fn derive(caller: &Caller, row: &TaskRow, origin: Origin) -> Result<N
         order: None,
         history: None,
     })
+}
+
+/// Fills a fork's folder from its parent's, and with the copy of its disk.
+pub(super) fn inherit(
+    parent: TaskFolder,
+    snapshot: Option<SnapshotId>,
+    disk: Option<Scratch>,
+) -> impl FnOnce(&TaskFolder) -> Result<(), Error> {
+    move |folder| {
+        share_input(&parent, folder)?;
+        fs::hard_link(parent.identity(), folder.identity()).ok();
+        snapshot.map(|snapshot| fs::hard_link(parent.changes(snapshot), folder.changes(snapshot)));
+        disk.map_or(Ok(()), |disk| folder.adopt_disk(&disk))
+    }
 }
 
 /// An input never changes, so tasks can share one file.

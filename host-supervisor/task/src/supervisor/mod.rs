@@ -1,10 +1,13 @@
 //! The calls that the API and the command line make. Each checks who is calling first.
 
+mod calls;
 mod core;
+mod ephemeral;
 mod files;
 mod fork;
 mod replay;
 mod retention;
+mod sandboxes;
 mod snapshots;
 mod submit;
 mod uploads;
@@ -14,7 +17,7 @@ use std::sync::Arc;
 use skep_journal::{Page, Subscription, TaskRow};
 use skep_shared::{id::TaskId, text::shorten};
 
-pub(crate) use self::core::Core;
+pub(crate) use self::{core::Core, sandboxes::in_a_turn};
 pub use self::{files::Files, snapshots::make_snapshot};
 use crate::{
     Approve, Audit, Caller, Code, Error, List, Settings, State, TaskInfo,
@@ -47,6 +50,7 @@ impl Supervisor {
     /// Opens the data folder, and closes the turns that dead supervisors left open.
     pub async fn open(settings: Settings, mode: Mode, guest: &'static [u8]) -> Result<Self, Error> {
         let supervisor = Self { core: Core::open(settings, mode, guest).await? };
+        supervisor.sweep_ephemeral().await;
         supervisor.core.take_over().await?;
         if mode == Mode::Serve {
             supervisor.core.spawn(supervisor.clone().keep_house());
@@ -189,7 +193,11 @@ impl Supervisor {
         let spec = Spec::of(row)?;
         let outcome = self.core.journal.last_finish(row).await?.map(|finish| finish.outcome);
         let outcome = outcome.filter(|_| !row.progress.running && !queued);
-        let waiting = if row.progress.running { State::Running } else { State::Queued };
+        let waiting = match (row.progress.running, &spec.sandbox) {
+            (true, _) => State::Running,
+            (false, Some(_)) if !queued => State::Idle,
+            (false, _) => State::Queued,
+        };
         let status = outcome.as_ref().map_or(waiting, |outcome| State::Ended(outcome.status));
         let (answer, error) =
             outcome.map(|outcome| (outcome.answer, outcome.error)).unwrap_or_default();
@@ -209,6 +217,8 @@ impl Supervisor {
             answer,
             error,
             origin: spec.origin.map(|(Origin::Fork(task) | Origin::Replay(task))| task),
+            sandbox: spec.sandbox,
+            awake: row.progress.awake,
         })
     }
 }

@@ -9,7 +9,11 @@ use tokio::time::sleep;
 
 use super::Supervisor;
 use crate::{
-    Caller, Code, Error, driver::LOCK_POLL, home::blocking, settings::Retention, spec::Order,
+    Caller, Code, Error,
+    driver::LOCK_POLL,
+    home::{Lock, blocking},
+    settings::Retention,
+    spec::Order,
 };
 
 /// How often a server looks after the data folder.
@@ -26,21 +30,55 @@ struct Stored {
 impl Supervisor {
     /// Deletes a task that is not running, with its events, files and disk.
     pub async fn remove(&self, caller: &Caller, task: TaskId) -> Result<(), Error> {
-        let folder = self.core.home.task(task);
-        let mut asked = false;
-        let _lock = loop {
+        let door = self.core.doors.of(task);
+        let _removal = door.removal.lock().await;
+        let lock = loop {
             let row = self.changeable(caller, task).await?;
             if row.progress.running || self.is_queued(task).await? {
                 return Err(Code::Conflict.because(format!(
                     "task {task} is queued or running: `skep cancel {task}` first"
                 )));
             }
-            match folder.try_lock()? {
-                Some(lock) => break lock,
-                None if asked => sleep(LOCK_POLL).await,
-                None => asked = self.core.journal.post(task, &Order::Sleep).await.map(|_| true)?,
+            if let Some(lock) = self.take_lock(task, &[Order::Sleep]).await? {
+                break lock;
             }
         };
+        door.doomed.cancel();
+        self.erase(task, lock).await
+    }
+
+    /// Deletes a task, whatever runs in it.
+    pub async fn destroy(&self, caller: &Caller, task: TaskId) -> Result<(), Error> {
+        self.changeable(caller, task).await?;
+        let door = self.core.doors.of(task);
+        door.doomed.cancel();
+        let _removal = door.removal.lock().await;
+        loop {
+            match self.take_lock(task, &[Order::Cancel, Order::Sleep]).await {
+                Ok(Some(lock)) => return self.erase(task, lock).await,
+                Ok(None) => {}
+                // Someone else was quicker.
+                Err(error) if error.code == Code::NotFound => return Ok(()),
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    /// Takes the task's lock, or else gives its holder `orders` and a moment to carry them out.
+    async fn take_lock(&self, task: TaskId, orders: &[Order]) -> Result<Option<Lock>, Error> {
+        let lock = self.core.home.task(task).try_lock()?;
+        if lock.is_none() {
+            let waiting = self.core.journal.orders::<Order>(task).await?;
+            for order in orders.iter().filter(|order| waiting.iter().all(|it| it.1 != **order)) {
+                self.core.journal.post(task, order).await?;
+            }
+            sleep(LOCK_POLL).await;
+        }
+        Ok(lock)
+    }
+
+    async fn erase(&self, task: TaskId, _lock: Lock) -> Result<(), Error> {
+        let folder = self.core.home.task(task);
         // Files first: on a full disk, that makes the room that the journal needs.
         blocking(move || folder.remove()).await?;
         Ok(self.core.journal.remove(task).await?)
@@ -53,6 +91,7 @@ impl Supervisor {
             if self.core.stopping.run_until_cancelled(sleep(HOUSEKEEPING)).await.is_none() {
                 return;
             }
+            self.sweep_ephemeral().await;
             if let Err(error) = self.core.take_over().await {
                 tracing::warn!("{error}");
             }
@@ -86,7 +125,7 @@ impl Supervisor {
             task: row.id,
             age: Timestamp::now().duration_since(row.updated()).try_into().unwrap_or_default(),
             size: home.task(row.id).size(),
-            busy: row.progress.running || row.has_orders,
+            busy: row.progress.is_open() || row.has_orders,
         });
         blocking(move || Ok(stored.collect())).await
     }

@@ -9,7 +9,8 @@ use crate::{
     Accepted, Caller, Code, Error, Mode, Options, Resume, Say, Submit,
     home::{TaskFolder, random},
     image,
-    plan::{self, Plan},
+    plan::{self, Plan, Use},
+    sandbox::Life,
     spec::{Order, Origin, Spec, to_json},
     webhook::Webhook,
 };
@@ -36,22 +37,9 @@ impl Supervisor {
             }
         }
 
-        let mut spec = Spec {
-            title: shorten(
-                submit.prompt.trim().lines().next().unwrap_or_default(),
-                TITLE_CHARACTERS,
-            )
-            .into_owned(),
-            options: plan::admit(submit.options, None, &caller.requester, &self.core.settings)?,
-            requester: caller.requester.clone(),
-            token: caller.name.clone(),
-            image: String::new(),
-            served: self.core.mode == Mode::Serve,
-            origin: None,
-            request,
-        };
-        self.check(&spec)?;
-        image::choose(&self.core.settings, &*self.core.machine().await?, &mut spec).await?;
+        let first_line = submit.prompt.trim().lines().next().unwrap_or_default();
+        let title = shorten(first_line, TITLE_CHARACTERS).into_owned();
+        let spec = Spec { request, ..self.specify(caller, title, submit.options, None).await? };
         self.check_room(&caller.team)?;
 
         let input =
@@ -80,7 +68,7 @@ impl Supervisor {
         check_words("the text", &say.text)?;
         let row = self.changeable(caller, say.task).await?;
         let _admission = self.core.admission.lock().await;
-        self.revise(caller, &row, say.options).await?;
+        self.revise(caller, &row, say.options, Self::check).await?;
         let posted = self.core.post(&row, &Order::Say(say.text)).await?;
         Ok(Accepted { task: row.id, message: Some(posted.id), after: posted.after })
     }
@@ -97,6 +85,9 @@ impl Supervisor {
             return Err(Code::Conflict
                 .because(format!("task {task} is running: follow it with `skep watch {task}`")));
         }
+        if last.is_none() && queued.is_none() && Spec::of(&row)?.sandbox.is_some() {
+            return Err(Code::Conflict.because(format!("sandbox {task} has had no turn")));
+        }
         if let Some(status) =
             last.filter(|status| *status != Status::Interrupted && queued.is_none())
         {
@@ -106,7 +97,7 @@ impl Supervisor {
             )));
         }
 
-        self.revise(caller, &row, resume.options).await?;
+        self.revise(caller, &row, resume.options, Self::check).await?;
         let message = match queued {
             Some(id) => {
                 self.core.drive(task, &row.team, id);
@@ -115,6 +106,30 @@ impl Supervisor {
             None => self.core.post(&row, &Order::Resume).await?.id,
         };
         Ok(Accepted { task, message: Some(message), after: row.progress.seq })
+    }
+
+    /// What the caller asks for, once it is checked and has the operator's defaults and its image.
+    pub(super) async fn specify(
+        &self,
+        caller: &Caller,
+        title: String,
+        options: Options,
+        sandbox: Option<Life>,
+    ) -> Result<Spec, Error> {
+        let mut spec = Spec {
+            title,
+            options: plan::admit(options, None, &caller.requester, &self.core.settings)?,
+            requester: caller.requester.clone(),
+            token: caller.name.clone(),
+            image: String::new(),
+            served: self.core.mode == Mode::Serve,
+            origin: None,
+            request: String::new(),
+            sandbox,
+        };
+        if spec.sandbox.is_some() { self.check_session(&spec) } else { self.check(&spec) }?;
+        image::choose(&self.core.settings, &*self.core.machine().await?, &mut spec).await?;
+        Ok(spec)
     }
 
     /// Adds a task whose files `fill` provides. They are in place before the journal names it.
@@ -149,17 +164,15 @@ impl Supervisor {
     }
 
     /// Checks that the caller may run the task, with these changes, and stores them.
-    async fn revise(&self, caller: &Caller, row: &TaskRow, changes: Options) -> Result<(), Error> {
+    pub(super) async fn revise(
+        &self,
+        caller: &Caller,
+        row: &TaskRow,
+        changes: Options,
+        check: fn(&Self, &Spec) -> Result<(), Error>,
+    ) -> Result<(), Error> {
         let (task, mut spec) = (row.id, Spec::of(row)?);
-        let spent = row.progress.finished_at.is_some() && !row.progress.running;
-        if spent
-            && spec.options.disposable == Some(true)
-            && !self.core.home.task(task).disk().exists()
-        {
-            return Err(
-                Code::Conflict.because(format!("task {task} was disposable, and its disk is gone"))
-            );
-        }
+        self.check_not_spent(row)?;
         if self.core.journal.orders::<Order>(task).await?.len() >= MAX_ORDERS {
             return Err(Code::QueueFull
                 .because(format!("{MAX_ORDERS} messages already wait for task {task}")));
@@ -171,16 +184,40 @@ impl Supervisor {
             plan::admit(changes, Some(&spec.options), &caller.requester, &self.core.settings)?;
         spec.requester = caller.requester.clone();
         spec.served = self.core.mode == Mode::Serve || (spec.served && row.progress.running);
-        self.check(&spec)?;
+        check(self, &spec)?;
         self.core.machine().await?;
         Ok(self.core.journal.set_spec(task, to_json(&spec)?).await?)
     }
 
+    pub(super) fn check_not_spent(&self, row: &TaskRow) -> Result<(), Error> {
+        let (task, has_ended) =
+            (row.id, row.progress.finished_at.is_some() && !row.progress.running);
+        if has_ended
+            && Spec::of(row)?.options.disposable == Some(true)
+            && !self.core.home.task(task).disk().exists()
+        {
+            return Err(
+                Code::Conflict.because(format!("task {task} was disposable, and its disk is gone"))
+            );
+        }
+        Ok(())
+    }
+
+    /// Whether a turn could run on these terms.
     pub(super) fn check(&self, spec: &Spec) -> Result<(), Error> {
-        check_size("the options", to_json(&spec.options)?.to_string().len(), MAX_TEXT)?;
         Webhook::of(&self.core.settings, &spec.token)?;
         let recording = matches!(spec.origin, Some(Origin::Replay(_))).then(Default::default);
-        Plan::new(spec, &self.core.settings, recording).map(drop)
+        self.check_plan(spec, Use::Turn(recording))
+    }
+
+    /// Whether a session could.
+    pub(super) fn check_session(&self, spec: &Spec) -> Result<(), Error> {
+        self.check_plan(spec, Use::Session)
+    }
+
+    fn check_plan(&self, spec: &Spec, purpose: Use) -> Result<(), Error> {
+        check_size("the options", to_json(&spec.options)?.to_string().len(), MAX_TEXT)?;
+        Plan::new(spec, &self.core.settings, purpose).map(drop)
     }
 
     fn check_room(&self, team: &str) -> Result<(), Error> {
@@ -214,7 +251,7 @@ fn check_words(what: &str, words: &str) -> Result<(), Error> {
     check_size(what, words.len(), MAX_TEXT)
 }
 
-fn check_size(what: &str, size: usize, cap: usize) -> Result<(), Error> {
+pub(super) fn check_size(what: &str, size: usize, cap: usize) -> Result<(), Error> {
     if size > cap {
         return Err(
             Code::TooLarge.because(format!("{what}: {size} bytes, and at most {cap} are taken"))

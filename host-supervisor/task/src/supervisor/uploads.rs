@@ -59,6 +59,11 @@ impl Uploads {
         Ok(Arc::clone(share))
     }
 
+    /// Drops one that turned out not to be needed.
+    pub(super) fn discard(&self, team: &str, id: &str) {
+        self.take(team, id).ok();
+    }
+
     fn take(&self, team: &str, id: &str) -> Result<Draft, Error> {
         let mut waiting = self.waiting();
         let own = waiting.get(id).is_some_and(|upload| upload.team == team);

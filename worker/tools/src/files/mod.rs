@@ -12,5 +12,5 @@ pub use self::{
     edit::edit,
     read::read,
     rows::Rows,
-    save::{Draft, write},
+    save::{Draft, follow_links, write},
 };

@@ -30,7 +30,9 @@ pub fn regular(base: impl AsFd, path: &Path, access: OFlags) -> io::Result<File>
     let file = confined(base, path, access | OFlags::NONBLOCK | OFlags::NOCTTY)?;
     match FileType::from_raw_mode(rustix::fs::fstat(&file)?.st_mode) {
         FileType::RegularFile => Ok(file.into()),
-        FileType::Directory => Err(io::Error::other("this is a folder; use ls")),
+        FileType::Directory => {
+            Err(io::Error::new(io::ErrorKind::IsADirectory, "this is a folder; use ls"))
+        }
         _ => Err(io::Error::other("this is a pipe, socket or device, not a file; use execute")),
     }
 }

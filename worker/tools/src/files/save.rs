@@ -95,7 +95,7 @@ fn overwrite(
 }
 
 /// The folder and name that `path` finally leads to. The file itself need not exist.
-fn follow_links(path: &Path) -> io::Result<(OwnedFd, OsString)> {
+pub fn follow_links(path: &Path) -> io::Result<(OwnedFd, OsString)> {
     let mut path = path.to_owned();
     for _ in 0..MAX_LINKS {
         let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::ISDIR)?;
@@ -145,6 +145,13 @@ impl Draft {
             }
         }
         Err(Errno::EXIST.into())
+    }
+
+    /// One that can take the place of `old`, unless that has other names, or this user cannot make
+    /// such a file in `folder`.
+    pub fn like(old: &File, folder: OwnedFd) -> Option<Self> {
+        old.metadata().ok().filter(|metadata| metadata.nlink() == 1)?;
+        Self::new(folder).ok().filter(|draft| copy_attributes(old, &draft.file).is_ok())
     }
 
     pub fn file(&self) -> &File {

@@ -3,6 +3,7 @@
 mod cgroup;
 mod reaper;
 mod spawn;
+mod user;
 
 use std::{
     collections::BTreeMap,
@@ -25,8 +26,8 @@ use tokio::{net::unix::pipe, sync::oneshot};
 use self::{
     cgroup::{Cgroups, Lease},
     reaper::Reaper,
-    spawn::Spawn,
 };
+pub use self::{spawn::Spawn, user::User};
 use crate::files::open;
 
 /// Runs the commands of one agent.
@@ -41,10 +42,10 @@ pub struct Shell {
 }
 
 /// A running command.
-pub struct Command {
-    /// Its standard output and error, in the order of writing.
-    pub output: pipe::Receiver,
-    /// How its shell ended.
+pub struct Running {
+    /// Its first process, which leads its process group.
+    pub leader: Pid,
+    /// How that process ended.
     pub exit: oneshot::Receiver<WaitStatus>,
     /// All of its processes.
     pub family: Family,
@@ -68,9 +69,8 @@ impl Family {
 
 impl Shell {
     pub fn new(env: &BTreeMap<String, String>, cgroup: Option<OwnedFd>) -> io::Result<Self> {
-        let env = env.iter().map(|(name, value)| CString::new(format!("{name}={value}")));
         Ok(Self {
-            env: env.collect::<Result<_, _>>()?,
+            env: variables(env)?,
             null: File::open("/dev/null")?,
             reaper: Reaper::start()?,
             cgroups: cgroup.map(Cgroups::start).transpose()?,
@@ -78,31 +78,36 @@ impl Shell {
         })
     }
 
-    pub fn start(&self, script: &CStr, workspace: &Path) -> io::Result<Command> {
+    /// Also returns its standard output and error, in the order of writing.
+    pub fn start(&self, script: &CStr, workspace: &Path) -> io::Result<(Running, pipe::Receiver)> {
         // A command may have deleted it, and without it none could mend that.
         let folder = open::folder_or_create(workspace)?;
         let (output, input) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC)?;
         let output = pipe::Receiver::from_owned_fd(output)?;
-        let lease = self.cgroups.as_ref().map(Cgroups::lease).transpose()?;
-        let entrance = lease.as_ref().map(Lease::entrance).transpose()?;
         let (program, name) = shell();
         let spawn = Spawn {
             program,
             arguments: &[name, c"-c", script],
             env: &self.env,
             folder: folder.as_fd(),
-            input: self.null.as_fd(),
-            output: input.as_fd(),
-            cgroup: entrance.as_ref().map(File::as_fd),
+            streams: [self.null.as_fd(), input.as_fd(), input.as_fd()],
+            terminal: false,
+            user: None,
         };
-        let (pid, exit) = self.reaper.adopt(|| spawn.run())?;
+        Ok((self.spawn(&spawn)?, output))
+    }
+
+    pub fn spawn(&self, spawn: &Spawn<'_>) -> io::Result<Running> {
+        let lease = self.cgroups.as_ref().map(Cgroups::lease).transpose()?;
+        let entrance = lease.as_ref().map(Lease::entrance).transpose()?;
+        let (pid, exit) = self.reaper.adopt(|| spawn.run(entrance.as_ref().map(File::as_fd)))?;
         let family = lease.map(Family::Cgroup).unwrap_or_else(|| {
             let mut groups = lock(&self.process_groups);
             groups.retain(|&group| rustix::process::test_kill_process_group(group).is_ok());
             groups.push(pid);
             Family::ProcessGroup(pid)
         });
-        Ok(Command { output, exit, family })
+        Ok(Running { leader: pid, exit, family })
     }
 
     /// The limits that commands have run into since this was last asked.
@@ -134,8 +139,13 @@ impl Drop for Shell {
     }
 }
 
+/// An environment as a program gets it.
+pub fn variables(env: &BTreeMap<String, String>) -> io::Result<Vec<CString>> {
+    env.iter().map(|(name, value)| Ok(CString::new(format!("{name}={value}"))?)).collect()
+}
+
 /// The shell's path and name. Looked up each time, since a command can install bash.
-fn shell() -> (&'static CStr, &'static CStr) {
+pub fn shell() -> (&'static CStr, &'static CStr) {
     let places = [c"/bin/bash", c"/usr/bin/bash", c"/usr/local/bin/bash"];
     let bash = places.into_iter().find(|&path| rustix::fs::access(path, Access::EXEC_OK).is_ok());
     bash.map_or((c"/bin/sh", c"sh"), |path| (path, c"bash"))

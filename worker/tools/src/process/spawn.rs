@@ -21,6 +21,8 @@ use rustix::{
     stdio,
 };
 
+use super::User;
+
 const STACK_BYTES: usize = 64 << 10;
 
 /// A program to start, as the leader of a new session.
@@ -29,25 +31,29 @@ pub struct Spawn<'a> {
     pub arguments: &'a [&'a CStr],
     pub env: &'a [CString],
     pub folder: BorrowedFd<'a>,
-    pub input: BorrowedFd<'a>,
-    /// Both standard output and standard error.
-    pub output: BorrowedFd<'a>,
-    /// The `cgroup.procs` of the cgroup to join.
-    pub cgroup: Option<BorrowedFd<'a>>,
+    /// Standard input, output and error.
+    pub streams: [BorrowedFd<'a>; 3],
+    /// Whether those are a terminal, which then controls the session.
+    pub terminal: bool,
+    /// Root, if none.
+    pub user: Option<&'a User>,
 }
 
 /// What the two processes share.
 struct Child<'a> {
     spawn: &'a Spawn<'a>,
+    cgroup: Option<BorrowedFd<'a>>,
     arguments: Vec<*const c_char>,
     env: Vec<*const c_char>,
     failure: Option<Errno>,
 }
 
 impl Spawn<'_> {
-    pub fn run(&self) -> io::Result<Pid> {
+    /// `cgroup` is the `cgroup.procs` of the cgroup to join.
+    pub(super) fn run(&self, cgroup: Option<BorrowedFd<'_>>) -> io::Result<Pid> {
         let mut child = Child {
             spawn: self,
+            cgroup,
             arguments: pointers(self.arguments.iter().copied()),
             env: pointers(self.env.iter().map(CString::as_c_str)),
             failure: None,
@@ -74,8 +80,8 @@ impl Spawn<'_> {
     }
 
     /// Runs in the child. These calls neither allocate nor lock.
-    fn prepare(&self) -> Result<(), Errno> {
-        if let Some(cgroup) = self.cgroup {
+    fn prepare(&self, cgroup: Option<BorrowedFd<'_>>) -> Result<(), Errno> {
+        if let Some(cgroup) = cgroup {
             let flags = OFlags::WRONLY | OFlags::CLOEXEC;
             let score = rustix::fs::open(c"/proc/self/oom_score_adj", flags, Mode::empty())?;
             rustix::io::write(score, b"0")?;
@@ -83,9 +89,14 @@ impl Spawn<'_> {
         }
         process::setsid()?;
         process::fchdir(self.folder)?;
-        stdio::dup2_stdin(self.input)?;
-        stdio::dup2_stdout(self.output)?;
-        stdio::dup2_stderr(self.output)?;
+        let [input, output, errors] = self.streams;
+        stdio::dup2_stdin(input)?;
+        stdio::dup2_stdout(output)?;
+        stdio::dup2_stderr(errors)?;
+        if self.terminal {
+            process::ioctl_tiocsctty(input)?;
+        }
+        self.user.map_or(Ok(()), User::assume)?;
         // SAFETY: the child has a descriptor table of its own, and uses none of these again.
         unsafe { libc::syscall(libc::SYS_close_range, 3, c_uint::MAX, 0) };
         // An ignored signal, as `SIGPIPE` is in Rust, would stay ignored after `execve`.
@@ -101,7 +112,7 @@ impl Spawn<'_> {
 extern "C" fn enter(child: *mut c_void) -> c_int {
     // SAFETY: `run` passes its `Child`, and is stopped for as long as this function runs.
     let child = unsafe { &mut *child.cast::<Child<'_>>() };
-    let failure = child.spawn.prepare().err().or_else(|| {
+    let failure = child.spawn.prepare(child.cgroup).err().or_else(|| {
         let (arguments, env) = (child.arguments.as_ptr(), child.env.as_ptr());
         // SAFETY: both lists end in null, and point to C strings that `Spawn` borrows.
         unsafe { libc::execve(child.spawn.program.as_ptr(), arguments, env) };

@@ -7,10 +7,13 @@
 //! tasks/ID/input.tar       the workspace as it went in
 //! tasks/ID/changes/N.tar   how snapshot N differs from that
 //! tasks/ID/identity.json   its certificate authority and placeholders
+//! leases/ID                held by the process that an ephemeral sandbox ends with
 //! run/NAME/                the sockets of a live VM
 //! pool/NAME/               the same, of a VM that has no task
 //! scratch/PID-NAME         disks of process PID: copies that it reads, and those of its pool
 //! ```
+
+mod lease;
 
 use std::{
     fs::{self, DirBuilder, File, TryLockError},
@@ -25,6 +28,7 @@ use std::{
 use rustix::fs::{AtFlags, CWD};
 use skep_shared::id::{SnapshotId, TaskId};
 
+pub(crate) use self::lease::Lease;
 use crate::{Code, Error, error::AtPath};
 
 /// Free bytes below which a disk counts as full.
@@ -54,7 +58,7 @@ pub(crate) struct Scratch(pub PathBuf);
 impl Home {
     /// Opens the folder, which only its owner can read, and clears what dead processes left in it.
     pub(crate) fn open(root: &Path) -> Result<Self, Error> {
-        for name in ["tasks", "run", "scratch"] {
+        for name in ["tasks", "leases", "run", "scratch"] {
             make_private(&root.join(name))?;
         }
         for name in ["run", "pool"] {
@@ -121,10 +125,10 @@ impl TaskFolder {
         self.0.join("disk.img")
     }
 
-    /// Makes a blank disk the task's own, durably.
-    pub(crate) fn adopt_disk(&self, blank: &Scratch) -> Result<(), Error> {
+    /// Makes a disk the task's own, durably.
+    pub(crate) fn adopt_disk(&self, scratch: &Scratch) -> Result<(), Error> {
         let disk = self.disk();
-        fs::rename(&blank.0, &disk).and_then(|()| sync_parent(&disk)).at(&disk)
+        fs::rename(&scratch.0, &disk).and_then(|()| sync_parent(&disk)).at(&disk)
     }
 
     pub(crate) fn input(&self) -> PathBuf {
@@ -168,7 +172,10 @@ impl TaskFolder {
     }
 
     pub(crate) fn remove(&self) -> Result<(), Error> {
-        fs::remove_dir_all(&self.0).at(&self.0)
+        match fs::remove_dir_all(&self.0) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            removed => removed.at(&self.0),
+        }
     }
 }
 

@@ -1,0 +1,137 @@
+//! A sandbox's command or port, on a WebSocket of its own.
+
+use std::future;
+
+use axum::{
+    extract::{
+        Path, State, WebSocketUpgrade,
+        rejection::PathRejection,
+        ws::{Message, WebSocket, rejection::WebSocketUpgradeRejection},
+    },
+    response::Response,
+};
+use futures_util::StreamExt;
+use skep_shared::id::TaskId;
+use skep_task::{
+    Caller, Code, Error,
+    sandbox::{Call, Exec, Input, Outputs, Piece},
+};
+use tokio::{sync::mpsc, time::timeout};
+
+use super::{
+    Refused, Server,
+    access::Authenticated,
+    session::{OUTBOX, accept, write},
+};
+use crate::protocol::{
+    rpc::Params,
+    stream::{FromClient, FromServer, MAX_INPUT, STDERR, STDOUT},
+};
+
+type Messages = mpsc::Receiver<Message>;
+
+pub(super) async fn exec(
+    State(server): State<Server>,
+    Authenticated(caller): Authenticated,
+    path: Result<Path<TaskId>, PathRejection>,
+    upgrade: Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
+) -> Result<Response, Refused> {
+    let Path(task) = path.map_err(|error| Code::Invalid.because(error))?;
+    accept(server, upgrade, move |server, socket| run(server, caller, task, None, socket))
+}
+
+pub(super) async fn port(
+    State(server): State<Server>,
+    Authenticated(caller): Authenticated,
+    path: Result<Path<(TaskId, u16)>, PathRejection>,
+    upgrade: Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
+) -> Result<Response, Refused> {
+    let Path((task, port)) = path.map_err(|error| Code::Invalid.because(error))?;
+    accept(server, upgrade, move |server, socket| run(server, caller, task, Some(port), socket))
+}
+
+async fn run(server: Server, caller: Caller, task: TaskId, port: Option<u16>, socket: WebSocket) {
+    let (sink, mut stream) = socket.split();
+    let ((outbox, queue), (inbox, mut messages)) = (mpsc::channel(OUTBOX), mpsc::channel(1));
+    // Reading answers pings while the sandbox wakes, and lets a client finish a write after the exit.
+    let read = async {
+        while let Some(Ok(message)) = stream.next().await {
+            if matches!(message, Message::Text(_) | Message::Binary(_)) {
+                inbox.send(message).await.ok();
+            }
+        }
+    };
+    let tasks = &server.0.supervisor;
+    let converse = async {
+        let Call { seq, input, outputs } = match port {
+            Some(port) => tasks.connect(&caller, task, port).await?,
+            None => tasks.spawn(&caller, task, command(&server, &mut messages).await?).await?,
+        };
+        outbox.send(text(&FromServer::Started { seq })).await.ok();
+        tokio::select! {
+            ended = speak(outputs, &outbox) => ended,
+            Err(error) = listen(messages, input) => Err(error),
+        }
+    };
+    let conclude = async {
+        if let Err(error) = converse.await {
+            outbox.send(text(&FromServer::Error { error: error.into() })).await.ok();
+        }
+        outbox.send(Message::Close(None)).await.ok();
+        future::pending().await
+    };
+    // A client that has gone fails a heartbeat, even while its input is not being read.
+    tokio::select! {
+        _ = write(sink, queue, server.0.caps.heartbeat) => {}
+        () = read => {}
+        () = conclude => {}
+    }
+}
+
+async fn command(server: &Server, messages: &mut Messages) -> Result<Exec, Error> {
+    let Ok(Some(Message::Text(json))) = timeout(server.0.caps.silence, messages.recv()).await
+    else {
+        return Err(Code::Invalid.because("the first message must be the command, as JSON text"));
+    };
+    Ok(Params::parse(&json)?.read()?)
+}
+
+async fn speak(mut outputs: Outputs, outbox: &mpsc::Sender<Message>) -> Result<(), Error> {
+    loop {
+        let piece = outputs.next().await?;
+        let message = match &piece {
+            Piece::Stdout(data) => [&[STDOUT], &data[..]].concat().into(),
+            Piece::Stderr(data) => [&[STDERR], &data[..]].concat().into(),
+            Piece::Eof => text(&FromServer::Eof),
+            Piece::Exit(exit) => text(&FromServer::Exit(*exit)),
+        };
+        if outbox.send(message).await.is_err() || matches!(piece, Piece::Exit(_)) {
+            return Ok(());
+        }
+    }
+}
+
+async fn listen(mut messages: Messages, mut input: Input) -> Result<(), Error> {
+    while let Some(message) = messages.recv().await {
+        let Message::Text(json) = message else {
+            let data = message.into_data();
+            if data.len() > MAX_INPUT {
+                return Err(
+                    Code::TooLarge.because(format!("input of over {MAX_INPUT} bytes at once"))
+                );
+            }
+            input.write(data).await;
+            continue;
+        };
+        match serde_json::from_str(&json).map_err(|error| Code::Invalid.because(error))? {
+            FromClient::Eof => input.end().await,
+            FromClient::Signal { signal } => input.signal(signal).await?,
+            FromClient::Resize(size) => input.resize(size).await,
+        }
+    }
+    Ok(())
+}
+
+fn text(message: &FromServer) -> Message {
+    serde_json::json!(message).to_string().into()
+}

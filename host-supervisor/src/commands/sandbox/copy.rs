@@ -1,0 +1,81 @@
+//! Files and folders into a sandbox, and out of it.
+
+use std::{
+    fs::File,
+    io::{self, Seek},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use skep_api::client::{self, Sandbox};
+use skep_task::{Code, sandbox::Transfer};
+use skep_tree::PackOptions;
+use tokio::{io::AsyncWriteExt, task::spawn_blocking};
+use tokio_util::io::SyncIoBridge;
+
+use crate::{commands::files, exit::mistake, output};
+
+pub async fn upload(
+    sandbox: &Sandbox,
+    from: PathBuf,
+    mut to: String,
+    user: Option<String>,
+    include: Vec<String>,
+) -> Result<()> {
+    if from == Path::new("-") {
+        let transfer = Transfer { user, ..Transfer::file(to) };
+        return Ok(sandbox.upload(&transfer, tokio::io::stdin()).await?);
+    }
+    let file = File::open(&from)
+        .map_err(|error| mistake(format!("cannot read {}: {error}", from.display())))?;
+    let metadata = file.metadata()?;
+    if metadata.is_dir() {
+        let options = PackOptions { include, ..PackOptions::default() };
+        let pack =
+            move |tar: &mut dyn io::Write| anyhow::Ok(skep_tree::pack(&from, &options, tar)?);
+        let packed = sandbox.upload_with(&Transfer { user, ..Transfer::folder(to) }, pack).await?;
+        files::mention(&packed.omitted, "of the folder (--include GLOB takes files in)");
+        return Ok(());
+    }
+    if to.ends_with('/') {
+        to.push_str(&from.file_name().unwrap_or_default().to_string_lossy());
+    }
+    let mode = metadata.is_file().then(|| metadata.permissions().mode() & 0o777);
+    let transfer = Transfer { user, mode, ..Transfer::file(to) };
+    Ok(sandbox.upload(&transfer, tokio::fs::File::from_std(file)).await?)
+}
+
+pub async fn download(sandbox: &Sandbox, from: &str, mut to: PathBuf) -> Result<()> {
+    let to_stdout = to == Path::new("-");
+    let mut bytes = match sandbox.download(&Transfer::file(from)).await {
+        Err(client::Error::Refused(error)) if error.code == Code::IsADirectory && !to_stdout => {
+            return download_folder(sandbox, from, &to).await;
+        }
+        bytes => bytes?,
+    };
+    // Whole before any of it is written, so that one that breaks off leaves an old file as it was.
+    let mut spool = tokio::fs::File::from_std(tempfile::tempfile()?);
+    tokio::io::copy(&mut bytes, &mut spool)
+        .await
+        .with_context(|| format!("cannot download {from}"))?;
+    spool.flush().await?;
+    let mut spool = spool.into_std().await;
+    spool.rewind()?;
+    if to.is_dir() && !to_stdout {
+        to.push(Path::new(from).file_name().unwrap_or_default());
+    }
+    let write = move || {
+        if to_stdout {
+            return output::product(spool);
+        }
+        let written = File::create(&to).and_then(|mut file| io::copy(&mut spool, &mut file));
+        written.map(drop).with_context(|| format!("cannot write {}", to.display()))
+    };
+    spawn_blocking(write).await?
+}
+
+pub async fn download_folder(sandbox: &Sandbox, from: &str, to: &Path) -> Result<()> {
+    files::check_out(to)?;
+    files::fill(SyncIoBridge::new(sandbox.download(&Transfer::folder(from)).await?), to).await
+}

@@ -1,0 +1,141 @@
+//! A session, from its first event to its last, and the wishes that need none.
+
+use std::{sync::Arc, time::Duration};
+
+use skep_journal::TaskRow;
+use skep_shared::{
+    control::{Command, Opening},
+    event::{Kind, SessionEnd, SessionFinished, SessionStarted, Source},
+    id::AgentId,
+    outcome::{Outcome, Status},
+};
+use tokio::time::timeout;
+
+use super::{Driver, attend, turn::OpenTurn};
+use crate::{
+    Code, Error,
+    guest::{Breach, Fault, Tenants},
+    plan::{Shape, Use},
+    session::{Session, Then, Wish},
+    spec::Spec,
+    supervisor::in_a_turn,
+};
+
+/// How long a guest has to make the session's cell.
+const OPEN_PATIENCE: Duration = Duration::from_secs(300);
+
+impl Driver {
+    /// Acts on a wish while nothing runs.
+    pub(super) async fn grant(&mut self, wish: Wish, row: &TaskRow) -> Result<(), Error> {
+        let recorder = self.core.journal.recorder(self.task);
+        let record = async |kind| Ok(recorder.record(None, Source::Host, kind).await?);
+        match wish {
+            Wish::Enter(reply) if reply.is_closed() => {}
+            Wish::Enter(_) => {
+                self.door.put_back(wish);
+                if self.admitted(&row.team, Shape::of(&Spec::of(row)?.options)).await? {
+                    Box::pin(self.run_session()).await?;
+                }
+            }
+            Wish::Keep(kept, reply) => drop(reply.send(record(Kind::CheckpointKept(kept)).await)),
+            Wish::Stop(then, reply) => {
+                let done = match then {
+                    Then::Rest => Ok(()),
+                    Then::Sleep => {
+                        self.sleep().await;
+                        Ok(())
+                    }
+                    Then::Restore(it) => record(Kind::CheckpointRestored(it)).await.map(drop),
+                };
+                reply.send(done).ok();
+            }
+        }
+        Ok(())
+    }
+
+    async fn run_session(&mut self) -> Result<(), Error> {
+        let (mut open, boots) =
+            (OpenTurn::read(&self.core, self.task).await?, self.guest.is_none());
+        let seq = open.record(Kind::SessionStarted(SessionStarted::default())).await?;
+        open.recollection.catch_up(&self.core.journal, self.task, seq).await?;
+        self.core.trace(self.task, seq);
+
+        let finish = match self.attempt_session(&mut open, seq).await {
+            Ok(reason) => SessionFinished { reason, error: None },
+            Err(fault) => {
+                let fault = if self.core.home.is_full() { Fault::host_disk_full() } else { fault };
+                SessionFinished { reason: SessionEnd::Failed, error: Some(fault.to_string()) }
+            }
+        };
+        if boots && finish.error.is_none() {
+            self.renew_snapshot_if_missed(&open.spec);
+        }
+        match finish.reason {
+            _ if self.door.doomed.is_cancelled() => self.kill().await,
+            SessionEnd::Failed => self.kill().await,
+            SessionEnd::Idle | SessionEnd::Stopped => self.sleep().await,
+            SessionEnd::Asked | SessionEnd::Turn => {}
+        }
+        self.end_session(open, finish.clone()).await?;
+        match finish {
+            SessionFinished { error: Some(cause), .. } => {
+                self.door.refuse_all(&Code::Unavailable.because(cause));
+            }
+            SessionFinished { reason: SessionEnd::Turn, .. } => {
+                self.door.refuse_all(&in_a_turn(self.task))
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    async fn attempt_session(
+        &mut self,
+        open: &mut OpenTurn,
+        seq: u64,
+    ) -> Result<SessionEnd, Fault> {
+        let (core, door) = (Arc::clone(&self.core), Arc::clone(&self.door));
+        let (plan, gateway) = tokio::select! {
+            prepared = self.prepare(open, Use::Session) => prepared?,
+            reason = attend::interruption(&core, &door) => {
+                self.kill().await;
+                return Ok(reason);
+            }
+        };
+        // The cell stands on the coordinator's files, and has its network.
+        gateway.admit(AgentId::Coordinator, &[]).map_err(Fault::Broken)?;
+        let (snapshot, ground) = (open.recollection.snapshot(), plan.ground(&gateway));
+        let (session, needs, lines) =
+            Session::new(open.recorder.clone(), open.spec.clone(), plan.timeout);
+        let tenants = Tenants::Calls { session: seq, lines };
+        let links = self.links(open, (plan.routes.clone(), plan.budget), gateway, tenants)?;
+
+        let mut guest =
+            self.guest.take().ok_or_else(|| Fault::Lost("the VM is gone".to_owned()))?;
+        let attended = async {
+            open.record(Kind::PolicyApplied(plan.policy())).await?;
+            let opening = Command::Open(Box::new(Opening { session: seq, snapshot, ground }));
+            let stalled = |_| Breach::protocol("it stalled while it opened a session");
+            timeout(OPEN_PATIENCE, guest.order(&opening)).await.map_err(stalled)??;
+            attend::run(self, &mut guest, open, &plan, &links, (&session, needs)).await
+        };
+        let reason = attended.await;
+        self.guest = Some(guest);
+        reason
+    }
+
+    /// Gives every start its finish, the session's last of all.
+    pub(super) async fn end_session(
+        &self,
+        mut open: OpenTurn,
+        finish: SessionFinished,
+    ) -> Result<(), Error> {
+        open.recollection.catch_up(&self.core.journal, self.task, u64::MAX).await?;
+        let cause = finish.error.as_deref().unwrap_or("the session ended");
+        let outcome = Outcome::stopped(Status::Interrupted, cause);
+        for (agent, kind) in open.recollection.unfinished.closing_events(&outcome) {
+            open.recorder.queue(agent, Source::Host, kind).await?;
+        }
+        open.record(Kind::SessionFinished(finish)).await.map(drop)
+    }
+}

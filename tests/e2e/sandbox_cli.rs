@@ -1,0 +1,90 @@
+//! `skep exec`, `skep shell` and `skep sandbox`.
+
+use std::{io::Read, net::TcpStream};
+
+use skep_tests::*;
+
+#[test]
+fn exec_runs_one_command_and_leaves_nothing() {
+    let skep = Skep::bare();
+    skep.write("in/given", "given\n");
+    let script = "cat given - | tee made; echo oops >&2; getent hosts unlisted.test; exit 7";
+    let exec = skep.command(["exec", "--dir", "in", "--out", "out", "--", "sh", "-c", script]);
+    let ran = exec.stdin("typed\n").finish().exited(7);
+    assert_eq!([ran.stdout, skep.read("out/made")], ["given\ntyped\n"; 2]);
+    assert_has(&ran.stderr, "oops\n");
+    assert_has(&ran.stderr, "denied unlisted.test");
+
+    let slow = skep.command(["exec", "--json", "--timeout", "1s", "--", "sleep", "600"]);
+    let events = slow.finish().exited(124).events();
+    assert_eq!(events.one("command.finished")["timed_out"], true);
+
+    assert_eq!(skep.command(["ls", "--json"]).finish().ok(), "[]\n");
+    skep.assert_nothing_left();
+}
+
+#[test]
+fn a_shell_shows_what_an_agent_left_and_takes_the_task_from_its_server() {
+    let model = Model::new([sh("echo left > /root/behind"), say("Done")]);
+    let skep = Skep::with(&model);
+    let server = skep.serve();
+    let task = server.connect().submit(json!({"prompt": "Leave something"}));
+    server.connect().follow(&task).ended("completed");
+
+    let shell = skep.on_terminal(["shell", &task]).spawn();
+    let shows = |part: &str| shell.until(part, || shell.output().contains(part).then_some(()));
+    shows("# ");
+    shell.type_in("cat /root/behind; stty size; printf '\\033]52;c;%s\\a' QUJD\n");
+    shows("left\r\n40 120\r\n");
+    let refused = server.sandbox(&task).try_call("sandbox.exec", json!({"command": "true"}));
+    assert_has(text(&refused.unwrap_err()["message"]), "awake in another process");
+    shell.type_in("exit 5\n");
+    assert_lacks(shell.finish().exited(5).stdout, "\x1b]");
+    assert_eq!(skep.journal(&task).one("command.started")["tty"], true);
+}
+
+#[test]
+fn the_sandbox_commands_copy_roll_back_signal_and_forward() {
+    let skep = Skep::bare();
+    let server = skep.serve();
+    let skep = skep.env("SKEP_SERVER", server.url()).env("SKEP_TOKEN", TOKEN);
+    let sandbox = |line: &str| skep.command(["sandbox"]).args(line.split(' '));
+    let ok = |line: &str| sandbox(line).finish().ok().trim().to_owned();
+    let id = ok("create --thread mine");
+    assert_eq!(ok("find mine"), id);
+
+    skep.write_program("tool", "#!/bin/sh\necho $USER $PWD $A\n");
+    skep.write("folder/deep/file", "one\n");
+    ok(&format!("upload {id} tool /usr/local/bin/"));
+    ok(&format!("upload {id} folder copy"));
+    assert_eq!(
+        ok(&format!("exec {id} --user nobody --workdir copy --env A=b -- tool")),
+        "nobody /workspace/copy b"
+    );
+
+    let checkpoint = ok(&format!("checkpoint {id}"));
+    sandbox(&format!("upload {id} - copy/deep/file")).stdin("two\n").finish().ok();
+    assert_eq!(ok(&format!("download {id} copy/deep/file -")), "two");
+    ok(&format!("rollback {id} {checkpoint}"));
+    ok(&format!("download {id} copy back"));
+    assert_eq!(skep.read("back/deep/file"), "one\n");
+    assert_has(
+        sandbox(&format!("download {id} none tool")).finish().exited(1).stderr,
+        "/workspace/none",
+    );
+    assert_has(skep.read("tool"), "echo");
+
+    let greet = "import socket; s = socket.create_server(('127.0.0.1', 80)); print('up', flush=True)\n\
+                 while True: s.accept()[0].sendall(b'hello')";
+    let listening = sandbox(&format!("exec {id} -- python3 -S -c")).args([greet]).spawn();
+    listening.until("the server", || listening.output().starts_with("up").then_some(()));
+    let forward = Server::start(sandbox(&format!("forward {id} 0:80")));
+    let mut greeting = String::new();
+    TcpStream::connect(&forward.address).unwrap().read_to_string(&mut greeting).unwrap();
+    assert_eq!(greeting, "hello");
+    listening.ctrl_c();
+    assert_has(listening.finish().exited(130).stderr, "KeyboardInterrupt");
+
+    ok(&format!("destroy {id}"));
+    assert_has(sandbox("find mine").finish().exited(2).stderr, "mine");
+}
