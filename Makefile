@@ -4,7 +4,7 @@ TARGET_DIR := $(abspath $(or $(CARGO_TARGET_DIR),target))
 
 export SKEP_BIN := $(TARGET_DIR)/debug/skep
 
-.PHONY: run test lint test-peers test-kvm bench fuzz setup build packages
+.PHONY: run test lint test-peers test-kvm test-release dist bench fuzz setup build packages
 
 run: setup
 	examples/run
@@ -25,6 +25,12 @@ test-peers: setup
 test-kvm: TARGETS := --tests
 test-kvm: setup
 	tests/kvm/run
+
+test-release: dist
+	tests/release/run $(WAYS)
+
+dist: packages
+	packaging/dist
 
 bench: setup
 	env -u SKEP_BIN tests/bench/run $(BENCH)

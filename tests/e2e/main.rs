@@ -16,6 +16,7 @@ mod layout;
 mod length;
 mod life_cycle;
 mod limits;
+mod manual;
 mod merge;
 mod merge_property;
 mod models;
