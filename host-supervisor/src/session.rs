@@ -3,6 +3,7 @@
 use std::{
     cell::Cell,
     io::{self, IsTerminal},
+    time::Duration,
 };
 
 use anyhow::Result;
@@ -60,7 +61,9 @@ impl Session {
             }
             let supervisor = self.supervise(settings, Mode::Command).await?;
             let access = Access::InProcess(Caller::local());
-            Ok(Client::in_process(Server::new(supervisor, access, Caps::default())))
+            // Its one client may be writing to a pager, or reading from a slow pipe.
+            let caps = Caps { stall: Duration::from_secs(u32::MAX.into()), ..Caps::default() };
+            Ok(Client::in_process(Server::new(supervisor, access, caps)))
         };
         self.client.get_or_try_init(open).await
     }

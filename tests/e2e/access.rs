@@ -117,6 +117,46 @@ fn only_a_tasks_team_sees_it_and_only_its_submitters_approve_its_connections() {
 }
 
 #[test]
+fn a_sandbox_is_its_teams_and_lends_no_token_more_network_than_its_own() {
+    let skep = with_tokens(
+        &Model::new([]),
+        "network.lists = { docs = ['docs.test'], all = ['all.test'] }",
+    );
+    let server = skep.serve();
+    let [mut alice, mut observer, mut bob, mut carol] =
+        ["alice", "auditor", "bob", "carol"].map(|token| server.connect_as(token));
+    let task =
+        carol.call("sandbox.create", json!({"thread": "t", "allow": ["@all"]}))["task"].clone();
+    assert_eq!(alice.call("sandbox.find", json!({"thread": "t"}))["task"], task);
+    assert_eq!(refusal(&mut bob, "sandbox.find", json!({"thread": "t"})), "not_found");
+    assert_eq!(refusal(&mut observer, "sandbox.create", json!({})), "forbidden");
+    assert_eq!(refusal(&mut alice, "sandbox.create", json!({"allow": ["@all"]})), "forbidden");
+
+    let plain = ["hold", "checkpoint", "fork", "configure", "stop", "sleep", "destroy"];
+    let exec = json!({"task": task, "command": "true"});
+    let others = [("exec", exec.clone()), ("rollback", json!({"task": task, "checkpoint": 1}))];
+    for (name, params) in plain.map(|name| (name, json!({"task": task}))).into_iter().chain(others)
+    {
+        let method = format!("sandbox.{name}");
+        assert_eq!(refusal(&mut observer, &method, params.clone()), "forbidden", "{method}");
+        assert_eq!(refusal(&mut bob, &method, params), "not_found", "{method}");
+    }
+    assert_eq!(refusal(&mut alice, "sandbox.exec", exec), "forbidden");
+    assert_eq!(refusal(&mut alice, "sandbox.fork", json!({"task": task})), "forbidden");
+    let path = format!("/v1/sandboxes/{}/files?path=a", text(&task));
+    for (token, status) in [("none", 401), ("auditor", 403), ("alice", 403), ("bob", 404)] {
+        for method in ["GET", "PUT"] {
+            assert_eq!(
+                server.http_with(method, &path, |it| it.bearer_auth(token)).0,
+                status,
+                "{token}"
+            );
+        }
+    }
+    assert_eq!(carol.call("task.get", json!({"task": task}))["seq"], 0);
+}
+
+#[test]
 fn a_risky_task_asks_on_the_terminal_even_for_an_allowed_host() {
     let origin = Origin::http(|_| "page");
     let model = Model::new([get("origin.test", &origin).prints("page"), say("Approved")]);

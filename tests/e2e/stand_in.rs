@@ -147,6 +147,29 @@ fn neither_the_model_proxy_nor_the_gateway_gives_a_hostile_guest_more() {
 }
 
 #[test]
+fn a_forged_answer_fails_its_call_and_a_forged_agent_its_session() {
+    let skep = Skep::bare();
+    let server = skep.serve();
+    let sandbox = server.create(json!({}));
+    let mut running = sandbox.spawn(json!({"command": "sleep 600"}));
+
+    let mut line = Link::open(&skep, &sandbox.task);
+    line.send(
+        &[frame(&json!({"Call": {"session": 1}}), ""), frame(&json!("Stdout"), "unasked")].concat(),
+    );
+    let exec = || sandbox.try_call("sandbox.exec", json!({"command": "true"}));
+    assert_has(text(&eventually("a call on that link", || exec().err())["message"]), "out of turn");
+    assert_eq!(exec().unwrap()["exit_code"], 0);
+
+    Link::open(&skep, &sandbox.task).send(&hello("coordinator", None));
+    assert_has(text(&running.message()["error"]["message"]), "an agent in a session");
+    eventually("the session's end", || (sandbox.info()["awake"] == false).then_some(()));
+    assert_eq!(server.running.process().descendants().len(), 0);
+    assert!(sandbox.events().of("agent.started").is_empty());
+    assert_eq!(skep.audit(&sandbox.task)["isolation"]["verdict"], "failed");
+}
+
+#[test]
 fn the_processes_that_a_guest_talks_to_hold_nothing_of_the_hosts() {
     let seen = Gate::new();
     let model = Model::new([say("Seen").when(&seen)]);

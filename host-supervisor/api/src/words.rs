@@ -2,7 +2,10 @@
 
 use skep_egress::ModelChoice;
 use skep_shared::{
-    event::{Author, Egress, Event, Kind, MergeFinished, MergeStatus, ToolStarted, TurnStarted},
+    event::{
+        Author, Direction, Egress, Event, Kind, MergeFinished, MergeStatus, ToolStarted,
+        TurnStarted,
+    },
     outcome::Usage,
     text::{printable, shorten},
 };
@@ -77,6 +80,24 @@ pub fn step(event: &Event) -> Option<String> {
             format!("summarised {}", count(compacted.dropped, "earlier step"))
         }
         Kind::EgressAllowed(egress) => format!("allowed {}", destination(egress)),
+        Kind::CommandStarted(command) => {
+            format!("$ {}", one_line(&command.command.words().join(" "), EXCERPT))
+        }
+        Kind::CommandFinished(command) => match command.exit_code {
+            Some(status) => format!("< {status}: {}", one_line(&command.stdout, EXCERPT)),
+            None => format!("< no status{}", because(command.error.as_deref())),
+        },
+        Kind::TransferStarted(transfer) => {
+            let verb = if transfer.direction == Direction::Upload { "upload" } else { "download" };
+            format!("{verb} {}", one_line(&transfer.path, EXCERPT))
+        }
+        Kind::CheckpointKept(kept) => {
+            format!("checkpoint {}{}", event.seq, because(kept.label.as_deref()))
+        }
+        Kind::CheckpointRestored(restored) => format!("back at checkpoint {}", restored.checkpoint),
+        Kind::SessionFinished(session) => {
+            format!("all processes ended{}", because(session.error.as_deref()))
+        }
         Kind::TurnFinished(turn) => {
             format!("turn {}: {}, {}", turn.turn, turn.outcome.status, usage(&turn.usage))
         }

@@ -20,7 +20,7 @@ pub use self::{
     recorder::Recorder,
     schema::VERSION,
     subscription::{Changes, Item, Subscription},
-    tasks::{Created, NewTask, Page, Progress, TaskRow},
+    tasks::{Created, History, NewTask, Page, Progress, TaskRow},
 };
 use self::{signals::Signals, threads::Threads};
 

@@ -5,7 +5,7 @@ use rusqlite::{Connection, OptionalExtension, Row, params};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use skep_shared::{
-    event::{Event, Kind, TurnFinished},
+    event::{Event, Kind, Source, TurnFinished},
     id::TaskId,
     outcome::Usage,
 };
@@ -25,8 +25,17 @@ pub struct NewTask {
     pub spec: Value,
     /// The first order in its inbox.
     pub order: Option<Value>,
-    /// The task whose events, up to this `seq`, it starts with.
-    pub history: Option<(TaskId, u64)>,
+    /// The events that it starts with.
+    pub history: Option<History>,
+}
+
+/// The events that a task has from the moment that it exists.
+#[derive(Debug)]
+pub enum History {
+    /// Those of this task, up to this `seq`.
+    Inherited(TaskId, u64),
+    /// This one, by the host's word.
+    First(Box<Kind>),
 }
 
 /// What adding a task did.
@@ -213,12 +222,20 @@ fn create(connection: &Connection, new: &NewTask) -> Result<Created, Error> {
             new.spec.to_string()
         ],
     )?;
-    if let Some((parent, until)) = new.history {
-        for after in 0..until {
-            let event = subscription::page(connection, parent, after, 1)?.pop();
-            let event = event.ok_or(Error::NoTask(parent))?;
-            recorder::append(connection, Event { task: new.id, ..event })?;
+    match &new.history {
+        &Some(History::Inherited(parent, until)) => {
+            for after in 0..until {
+                let event = subscription::page(connection, parent, after, 1)?.pop();
+                let event = event.ok_or(Error::NoTask(parent))?;
+                recorder::append(connection, Event { task: new.id, ..event })?;
+            }
         }
+        Some(History::First(kind)) => {
+            let (task, time, kind) = (new.id, Timestamp::now(), Kind::clone(kind));
+            let event = Event { task, seq: 0, time, source: Source::Host, agent: None, kind };
+            recorder::append(connection, event)?;
+        }
+        None => {}
     }
     let order = new.order.as_ref().map(|order| inbox::insert(connection, new.id, order));
     Ok(Created::New(order.transpose()?))

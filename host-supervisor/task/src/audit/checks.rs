@@ -158,6 +158,9 @@ impl Evidence {
             }
             .to_owned(),
         );
+        if self.sessions > 0 {
+            check.host.push(format!("sessions in which a caller ran commands: {}", self.sessions));
+        }
         check.guest.push(format!("{} checkpoints were saved", self.checkpoints));
         let forked = matches!(self.origin, Some(Origin::Fork(_)));
         check.find(
@@ -166,7 +169,8 @@ impl Evidence {
         );
         check.find(
             Verdict::Weak,
-            (self.turns > 1).then_some("it was reused: each turn saw what earlier ones left"),
+            (self.turns + self.sessions > 1)
+                .then_some("it was reused: each turn or session saw what earlier ones left"),
         );
         check
     }

@@ -22,6 +22,7 @@ pub(crate) struct Evidence {
     disk_kept: bool,
     turns: u32,
     resumes: u32,
+    sessions: u32,
     checkpoints: u64,
     vms: Vec<VmReady>,
     policies: Vec<PolicyApplied>,
@@ -89,6 +90,7 @@ impl Evidence {
                 let breach = error.filter(|error| error.starts_with(crate::guest::BREACH));
                 breach.into_iter().for_each(|breach| self.breaches.add(breach));
             }
+            Kind::SessionStarted(_) => self.sessions += 1,
             Kind::VmReady(vm) => self.vms.push(vm),
             Kind::PolicyApplied(policy) => self.policies.push(policy),
             Kind::CheckpointSaved(_) => self.checkpoints += 1,

@@ -8,8 +8,13 @@ use skep_shared::{
     frame,
     id::SnapshotId,
     outcome::{Limit, LimitHit},
+    text::shorten,
 };
-use tokio::{sync::mpsc, task::JoinSet, time::timeout};
+use tokio::{
+    sync::mpsc,
+    task::JoinSet,
+    time::{Instant, sleep_until, timeout},
+};
 
 use super::{Driver, turn::OpenTurn};
 use crate::{
@@ -23,8 +28,8 @@ use crate::{
 
 /// How long a session must be without a call before it gives its VM up to a task that waits.
 const YIELD_AFTER: Duration = Duration::from_secs(10);
-/// How long a guest has to kill its processes and save its files.
-const CLOSE_PATIENCE: Duration = Duration::from_secs(120);
+/// How long a guest has to save its files.
+const SAVE_PATIENCE: Duration = Duration::from_secs(300);
 /// More `files.accessed` than an honest guest has for one save.
 const MAX_ACCESS_EVENTS: usize = 64;
 
@@ -76,12 +81,10 @@ pub(super) async fn run(
         Err(fault) => Code::Unavailable.because(fault),
     });
     if ended.is_ok() {
-        let closed = timeout(CLOSE_PATIENCE, attendant.close());
+        let closed = timeout(SAVE_PATIENCE, attendant.close());
         ended = match driver.door.doomed.run_until_cancelled(closed).await {
             Some(Ok(closed)) => closed.and(ended),
-            Some(Err(_)) => {
-                Err(Fault::Broken("the guest did not save its files in time".to_owned()))
-            }
+            Some(Err(_)) => Err(slow_to_save()),
             None => ended,
         };
     }
@@ -103,6 +106,10 @@ pub(super) async fn interruption(core: &Core, door: &Door) -> SessionEnd {
     }
 }
 
+fn slow_to_save() -> Fault {
+    Fault::Broken("the guest did not save its files in time".to_owned())
+}
+
 impl Attendant<'_> {
     async fn until_the_end(&mut self) -> Result<SessionEnd, Fault> {
         let Driver { core, task, door, .. } = self.driver;
@@ -110,13 +117,14 @@ impl Attendant<'_> {
         let mut events = core.journal.subscribe(*task, self.open.recollection.seq);
         let mut changes = core.journal.changes(*task);
         self.send(&Command::Dial)?;
-        let mut end = self.obey().await?;
+        let (mut end, mut save_due) = (self.obey().await?, Instant::now());
         loop {
             if let Some(reason) = end {
                 return Ok(reason);
             }
             if self.saving.is_none() && !self.unsaved.is_empty() {
                 self.start_saving(&Command::Save)?;
+                save_due = Instant::now() + SAVE_PATIENCE;
             }
             let (writing, settled) = (self.guest.writer.has_queued(), self.saving.is_none());
             let yields = async {
@@ -147,6 +155,7 @@ impl Attendant<'_> {
                     changed.map_err(Error::from)?;
                     end = self.obey().await?;
                 }
+                () = sleep_until(save_due), if !settled => return Err(slow_to_save()),
                 () = door.quiet(idle.0), if settled => end = Some(SessionEnd::Idle),
                 () = yields, if settled => end = Some(SessionEnd::Idle),
                 reason = interruption(core, door) => end = Some(reason),
@@ -237,7 +246,7 @@ impl Attendant<'_> {
         let (saved, savers) = match (answer, self.saving.take()) {
             (Err(error), _) => return Err(self.guest.fault(error).await),
             (Ok(Answer::Failed(cause)), Some(savers)) => {
-                (Err(Code::Storage.because(cause)), savers)
+                (Err(Code::Storage.because(shorten(&cause, 2000))), savers)
             }
             (Ok(Answer::Saved { snapshot, accessed }), Some(savers)) => {
                 if accessed.len() > MAX_ACCESS_EVENTS {

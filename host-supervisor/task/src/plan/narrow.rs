@@ -38,6 +38,11 @@ pub(crate) fn admit(
     }
 
     let mut options = asked.over(base);
+    // A sandbox needs no model until its first turn, and then takes the one that is set.
+    if options.model.is_none() {
+        (options.model, options.script) = (defaults.model.clone(), defaults.script.clone());
+        options.api = options.api.or(defaults.api);
+    }
     // What a task has once read stays in its files and its conversation.
     options.sensitive = options.sensitive.max(base.sensitive);
     options.untrusted = options.untrusted.max(base.untrusted);
@@ -175,6 +180,13 @@ mod tests {
         let options =
             admit_as(&Requester::Operator, json!({"memory": "2G", "model": "c"})).unwrap();
         assert_eq!(options.memory, "2G".parse().ok());
+    }
+
+    #[test]
+    fn a_sandbox_that_has_no_model_takes_the_operators() {
+        let (settings, none) = (Settings::example(POLICY, &[]).unwrap(), Options::default());
+        let options = admit(none.clone(), Some(&none), &client(), &settings).unwrap();
+        assert_eq!(options, Options { model: Some("a".to_owned()), ..none });
     }
 
     #[test]

@@ -177,3 +177,33 @@ fn a_commands_model_call_is_closed_though_it_has_no_agent() {
     story.tell(None, "host", "model.finished", json!(end));
     assert_eq!(story.0.unfinished.closing_events(&lost), []);
 }
+
+#[test]
+fn a_kept_checkpoint_outlasts_thinning_and_can_be_restored() {
+    let mut story = Story::default();
+    story.tell(None, "host", "session.started", json!({}));
+    for snapshot in 1..=200 {
+        story.tell(None, "guest", "checkpoint.saved", json!({"step": 0, "snapshot": snapshot}));
+        if snapshot == 3 {
+            story.tell(None, "host", "checkpoint.kept", json!({}));
+        }
+    }
+    assert_eq!([3, 5].map(|id| story.0.kept().contains(&SnapshotId(id))), [true, false]);
+    story.tell(None, "host", "checkpoint.restored", json!({"checkpoint": 5, "snapshot": 3}));
+    assert_eq!(story.0.snapshot(), Some(SnapshotId(3)));
+}
+
+#[test]
+fn a_session_costs_an_interrupted_turn_neither_its_time_nor_its_pending_step() {
+    let mut story = Story::default();
+    story.turn(1, false).start(COORDINATOR, json!({})).hear(COORDINATOR).reply(COORDINATOR, 1);
+    let (elapsed, before) = (story.0.turn.elapsed, story.0.memories());
+    story.tell(None, "host", "session.started", json!({}));
+    story.tell(None, "guest", "checkpoint.saved", json!({"step": 0, "snapshot": 9}));
+    let changed = Memory { snapshot: Some(SnapshotId(9)), ..before[&AgentId::Coordinator].clone() };
+    assert!(changed.pending.is_some());
+    assert_eq!(
+        (story.0.turn.elapsed, &story.0.memories()[&AgentId::Coordinator]),
+        (elapsed, &changed)
+    );
+}

@@ -74,7 +74,7 @@ impl Relay<'_> {
         let (mut room, mut waiting) = (WINDOW, None);
         let mut deadline = Some(Instant::now() + PATIENCE);
         loop {
-            let writing = writer.has_queued();
+            let (writing, round) = (writer.has_queued(), Instant::now());
             // Once the command is killed, a slow caller is no fault of the guest's.
             let timed = deadline.is_some() && !(self.overdue && waiting.is_some());
             tokio::select! {
@@ -88,7 +88,9 @@ impl Relay<'_> {
                     if let Some(piece) = waiting.take() {
                         place.send(piece);
                     }
-                    deadline = if self.overdue { Some(Instant::now() + PATIENCE) } else { deadline };
+                    if self.overdue {
+                        deadline = deadline.map(|deadline| deadline + round.elapsed());
+                    }
                 }
                 frame = reader.receive_with_payload(), if waiting.is_none() => {
                     match (frame?, self.announce.take()) {

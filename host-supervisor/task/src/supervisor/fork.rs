@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use skep_journal::{NewTask, TaskRow};
+use skep_journal::{History, NewTask, TaskRow};
 use skep_shared::{
     event::{Kind, SessionEnd, SessionFinished, Source, TurnFinished},
     id::{SnapshotId, TaskId},
@@ -34,7 +34,7 @@ impl Supervisor {
         }
         let disk = if then.began { Some(self.core.copy_disk(&row).await?) } else { None };
         let new = NewTask {
-            history: Some((task, then.seq)),
+            history: Some(History::Inherited(task, then.seq)),
             ..derive(caller, &row, Origin::Fork(task))?
         };
         let fork = new.id;

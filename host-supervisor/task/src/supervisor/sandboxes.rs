@@ -1,8 +1,8 @@
 //! A sandbox's life: made, found, kept, rolled back, forked and stopped.
 
-use skep_journal::{NewTask, TaskRow};
+use skep_journal::{History, NewTask, TaskRow};
 use skep_shared::{
-    event::{CheckpointKept, CheckpointRestored, Kind, Source},
+    event::{CheckpointKept, CheckpointRestored, Kind},
     id::TaskId,
 };
 use tokio::sync::oneshot;
@@ -96,16 +96,9 @@ impl Supervisor {
         let mut new = derive(caller, &row, Origin::Fork(task))?;
         let spec = Spec::parse(new.id, &new.spec)?;
         new.spec = to_json(&Spec { title: life.title(), sandbox: Some(life.clone()), ..spec })?;
-        // Held until the journal names its files, or a caller could wake it without them.
-        let folder = self.core.home.task(new.id);
-        let _lock = folder.try_lock()?;
-        let fill = inherit(self.core.home.task(task), snapshot, disk);
-        let fork = self.add_sandbox(new, &life, fill).await?;
-        if fork.created {
-            let restored = Kind::CheckpointRestored(CheckpointRestored { checkpoint, snapshot });
-            self.core.journal.recorder(fork.task).record(None, Source::Host, restored).await?;
-        }
-        Ok(fork)
+        let restored = Kind::CheckpointRestored(CheckpointRestored { checkpoint, snapshot });
+        new.history = Some(History::First(restored.into()));
+        self.add_sandbox(new, &life, inherit(self.core.home.task(task), snapshot, disk)).await
     }
 
     /// Changes options, and ends all processes so that the next ones have them.
