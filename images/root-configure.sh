@@ -26,4 +26,7 @@ echo skep >/etc/hostname
 # The image is read-only, so a module without byte code would be compiled again in every cell.
 python3 -m compileall -q /usr/lib/python3*
 
+# Nearly every program loads the locale as it starts: from an archive, one file in place of twelve.
+localedef --add-to-archive /usr/lib/locale/C.utf8
+
 mkdir -p /workspace
