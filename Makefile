@@ -15,6 +15,7 @@ test: TARGETS := --tests
 test: setup
 	@.ci/packages node browser
 	cargo test --workspace --locked --no-fail-fast
+	clients/python/check test
 
 lint: packages
 	.ci/lint

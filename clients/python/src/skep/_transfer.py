@@ -1,0 +1,66 @@
+"""Moves local files and folders to and from the server, without holding them in memory."""
+
+import asyncio
+import io
+import logging
+import secrets
+import tempfile
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import IO
+
+from aiohttp import ClientResponse
+
+from ._extract import extract
+from ._pack import pack
+
+log = logging.getLogger(__name__)
+
+CHUNK = 1 << 20
+
+
+async def chunks(source: IO[bytes]) -> AsyncIterator[bytes]:
+    while chunk := await asyncio.to_thread(source.read, CHUNK):
+        yield chunk
+
+
+def chunks_of(data: str | bytes) -> AsyncIterator[bytes]:
+    return chunks(io.BytesIO(data.encode() if isinstance(data, str) else data))
+
+
+@asynccontextmanager
+async def packed(
+    folder: Path, include: Sequence[str] | None = None
+) -> AsyncIterator[AsyncIterator[bytes]]:
+    """What `pack` writes. It is spooled first, so that a local error sends nothing."""
+    with tempfile.TemporaryFile() as archive:
+        await asyncio.to_thread(pack, folder, archive, include)
+        archive.seek(0)
+        yield chunks(archive)
+
+
+async def save_file(response: ClientResponse, target: Path) -> None:
+    """Replaces `target` only once the whole body is there."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f".skep-{secrets.token_hex(8)}")
+    try:
+        with partial.open("xb") as file:
+            await _copy(response, file)
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+async def save_folder(response: ClientResponse, target: Path) -> None:
+    """Unpacks into `target` only once the whole archive is there."""
+    with tempfile.TemporaryFile() as archive:
+        await _copy(response, archive)
+        archive.seek(0)
+        for name in await asyncio.to_thread(extract, archive, target):
+            log.warning("skipped %r, which is not safe to write into %s", name, target)
+
+
+async def _copy(response: ClientResponse, file: IO[bytes]) -> None:
+    async for chunk in response.content.iter_chunked(CHUNK):
+        await asyncio.to_thread(file.write, chunk)

@@ -1,0 +1,80 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+# Each line of the verifier checks one thing that the environment has to carry over.
+TASK = {
+    "instruction.md": "Copy seed.txt to answer.txt.",
+    "task.toml": """
+        [agent]
+        user = "nobody"
+        [environment]
+        cpus = 1
+        memory_mb = 512
+        network_mode = "{network}"
+        env = {{ FROM_TASK = "task" }}
+    """,
+    "environment/Dockerfile": """
+        FROM debian:stable
+        ENV FROM_IMAGE=image
+        WORKDIR /app
+        COPY seed.txt .
+        RUN chmod 777 /app
+    """,
+    "environment/seed.txt": "honey",
+    "solution/solve.sh": "#!/bin/bash\ncp seed.txt answer.txt",
+    "tests/test.sh": """#!/bin/bash -ex
+        echo 0 > /logs/verifier/reward.txt
+        [[ $(< /app/answer.txt) == honey ]]
+        [[ $(stat -c %U answer.txt) == nobody ]]
+        [[ "$PWD $FROM_IMAGE $FROM_TASK $(nproc)" == "/app image task 1" ]]
+        (( $(free -m | awk '/Mem/ {{ print $2 }}') <= 512 ))
+        curl -fsS http://{index}/ && echo reached || echo unreached
+        echo 1 > /logs/verifier/reward.txt
+    """,
+}
+
+
+@pytest.fixture
+def trial(server, index, tmp_path):
+    def run(agent, network, *flags):
+        for name, text in TASK.items():
+            path = tmp_path / "copy" / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text.format(network=network, index=index.host))
+        harbor = [
+            Path(sys.executable).with_name("harbor"),
+            "run",
+            "--path",
+            "copy",
+            "--agent",
+            agent,
+        ]
+        harbor += ["--env", "skep.harbor:SkepEnvironment", "--ek", "map=debian:*=default", *flags]
+        subprocess.run(harbor, cwd=tmp_path, env=os.environ | server.env, check=True)
+        [path] = tmp_path.glob("jobs/*/*/result.json")
+        result = json.loads(path.read_text())
+        assert result["exception_info"] is None
+        printed = (path.parent / "verifier/test-stdout.txt").read_text()
+        return result["verifier_result"]["rewards"]["reward"], printed
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "network, line", [("public", "+ echo reached"), ("no-network", "+ echo unreached")]
+)
+def test_the_oracle_solves_a_task_and_leaves_nothing(client, trial, network, line):
+    reward, printed = trial("oracle", network)
+    assert reward == 1 and line in printed, printed
+    assert client.tasks() == []
+
+
+def test_an_idle_agent_fails_it_and_its_files_can_be_kept(client, trial):
+    assert trial("nop", "no-network", "--no-delete")[0] == 0
+    [kept] = client.tasks()
+    assert client.attach(kept.task).exec(["ls", "/app"]).stdout == "seed.txt\n"
