@@ -42,6 +42,11 @@ class SkepSandboxEnvironment(SandboxEnvironment):
         return ["skep-sandbox.toml"]
 
     @classmethod
+    def default_concurrency(cls) -> int:
+        """As a server's `max_running`, so that samples do not spend their time waiting for a VM."""
+        return 2 * (os.cpu_count() or 1)
+
+    @classmethod
     async def sample_init(
         cls, task_name: str, config: SandboxEnvironmentConfigType | None, metadata: dict[str, str]
     ) -> dict[str, SandboxEnvironment]:
