@@ -149,6 +149,7 @@ def test_a_program_that_leaves_events_unread_exits_in_silence(box):
     program = f"""if True:
         import asyncio, skep
         task = skep.Client().task('{box.id}')
+        skep.Client().attach('{box.id}').write('note', '')
         next(left := task.events(follow=True))
         async def first():
             async for event in task.aio.events(follow=True):

@@ -15,7 +15,10 @@ class Scripted(BaseChatModel):
     """Makes the calls that its script has for the user's message, then answers with their results."""
 
     script: dict
-    _llm_type = "scripted"
+
+    @property
+    def _llm_type(self):
+        return "scripted"
 
     def bind_tools(self, tools, **options):
         return self

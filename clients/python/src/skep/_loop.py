@@ -6,6 +6,7 @@ import os
 import threading
 from collections.abc import Awaitable
 from concurrent.futures import Future
+from contextlib import closing
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -28,8 +29,17 @@ class _Background:
         return self._process != os.getpid()
 
     def _run(self) -> None:
-        with asyncio.Runner(loop_factory=lambda: self.loop) as runner:
-            runner.run(self._exiting.wait())
+        # Not `asyncio.run`, whose clean-up starts a thread: Python 3.12 forbids that at exit.
+        with closing(self.loop):
+            self.loop.run_until_complete(self._serve())
+
+    async def _serve(self) -> None:
+        await self._exiting.wait()
+        left = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in left:
+            task.cancel()
+        await asyncio.gather(*left, return_exceptions=True)
+        await self.loop.shutdown_asyncgens()
 
     def _stop(self) -> None:
         if not self.inherited:

@@ -2,10 +2,10 @@
 
 import functools
 from collections.abc import Awaitable, Callable
-from typing import Annotated, Any, NotRequired, TypeVar
+from typing import Annotated, Any, NotRequired, TypeVar, cast
 
 from langchain.agents.middleware import AgentMiddleware, AgentState
-from langchain.agents.middleware.types import PrivateStateAttr, ToolCallRequest
+from langchain.agents.middleware.types import ModelRequest, PrivateStateAttr, ToolCallRequest
 from langchain_core.runnables import ensure_config
 from langchain_core.tools import BaseTool, StructuredTool
 
@@ -14,6 +14,7 @@ from ._loop import block_on
 from .threads import Mark, Threads
 
 T = TypeVar("T")
+R = TypeVar("R", bound="ModelRequest[Any] | ToolCallRequest")
 
 
 def current_thread() -> str:
@@ -53,7 +54,7 @@ class _State(AgentState[Any]):
 class Checkpoints(AgentMiddleware[_State, Any]):
     """Keeps a sandbox checkpoint in the graph's own, so that time travel takes the files along.
 
-    One is taken before each model call. A replay can begin at any node, so tools check too.
+    One is taken before each model call. A replay can begin at any node, so each node checks.
     """
 
     state_schema = _State
@@ -72,18 +73,17 @@ class Checkpoints(AgentMiddleware[_State, Any]):
     def before_model(self, state: _State, runtime: object) -> dict[str, Any]:
         return block_on(self.abefore_model(state, runtime))
 
-    async def awrap_tool_call(
-        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[T]]
-    ) -> T:
+    async def awrap_tool_call(self, request: R, handler: Callable[[R], Awaitable[T]]) -> T:
         await self._align(request)
         return await handler(request)
 
-    def wrap_tool_call(
-        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], T]
-    ) -> T:
+    def wrap_tool_call(self, request: R, handler: Callable[[R], T]) -> T:
         block_on(self._align(request))
         return handler(request)
 
-    async def _align(self, request: ToolCallRequest) -> None:
+    awrap_model_call = awrap_tool_call
+    wrap_model_call = wrap_tool_call
+
+    async def _align(self, request: R) -> None:
         async with self._sandboxes.exclusive(current_thread()) as sandbox:
-            await threads.align(sandbox, request.state.get("skep"))
+            await threads.align(sandbox, cast(_State, request.state).get("skep"))
