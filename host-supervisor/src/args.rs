@@ -144,6 +144,11 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
+    /// Send a past task's traces to the destinations that are set now
+    Trace {
+        /// The task
+        id: TaskId,
+    },
     /// Build, pull, import, list and remove root images
     #[command(subcommand)]
     Image(crate::commands::image::Command),

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use skep_shared::{spec::Api, text};
+use skep_shared::{event::Traceparent, spec::Api, text};
 use skep_task::{Code, Error, Options, Size, Span};
 
 /// Starts the name of a scripted model.
@@ -102,6 +102,13 @@ pub struct Flags {
     /// Declare that the task reads untrusted content
     #[arg(long, help_heading = "Network")]
     untrusted: bool,
+
+    /// Your own name and value, for the root of each trace; repeatable
+    #[arg(long, value_name = "NAME=VALUE", value_parser = variable, help_heading = "Traces")]
+    metadata: Vec<(String, String)>,
+    /// The span that the trace hangs under, as W3C Trace Context writes it [env: TRACEPARENT]
+    #[arg(long, value_name = "SPAN", help_heading = "Traces")]
+    traceparent: Option<Traceparent>,
 }
 
 impl Flags {
@@ -139,6 +146,12 @@ impl Flags {
             approve: self.approve.then_some(true),
             sensitive: self.sensitive.then_some(true),
             untrusted: self.untrusted.then_some(true),
+            metadata: given(self.metadata)
+                .map(|pairs| pairs.into_iter().map(|(name, value)| (name, value.into())).collect()),
+            // The standard has a malformed one that was handed down ignored.
+            traceparent: self
+                .traceparent
+                .or_else(|| std::env::var("TRACEPARENT").ok()?.parse().ok()),
             ..Options::default()
         })
     }

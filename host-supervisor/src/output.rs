@@ -16,7 +16,7 @@ const LINE: u64 = 1 << 20;
 /// Prints a line of progress or advice on stderr.
 macro_rules! note {
     ($($text:tt)+) => {
-        $crate::output::stderr(&(skep_shared::text::printable(&format!($($text)+)) + "\n"))
+        $crate::output::stderr(&$crate::logging::line(&format!($($text)+)))
     };
 }
 pub(crate) use note;

@@ -14,7 +14,7 @@ pub struct InvalidId {
 }
 
 impl InvalidId {
-    fn new(text: &str, expected: &'static str) -> Self {
+    pub(crate) fn new(text: &str, expected: &'static str) -> Self {
         Self { text: text.chars().take(40).collect(), expected }
     }
 }
@@ -45,6 +45,7 @@ macro_rules! as_text {
         }
     };
 }
+pub(crate) use as_text;
 
 /// A task: twelve hexadecimal digits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -92,6 +92,8 @@ fn only_a_tasks_team_sees_it_and_only_its_submitters_approve_its_connections() {
         ("task.replay", on_task()),
         ("task.resume", on_task()),
         ("task.remove", on_task()),
+        ("task.export", on_task()),
+        ("task.score", json!({"task": task, "name": "reward", "value": 1})),
     ] {
         assert_eq!(refusal(&mut observer, method, params.clone()), "forbidden", "{method}");
         assert_eq!(refusal(&mut bob, method, params), "not_found", "{method}");

@@ -21,6 +21,7 @@ mod merge;
 mod merge_property;
 mod models;
 mod network;
+mod observed;
 mod package;
 mod resume;
 mod rewind;

@@ -2,7 +2,10 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use axum::http::StatusCode;
@@ -34,6 +37,11 @@ pub struct Span {
 }
 
 impl Span {
+    /// Whether it is a turn or a session. Its parent, if it has one, is the caller's.
+    fn is_root(&self) -> bool {
+        !self.attributes["skep.task"].is_null()
+    }
+
     fn new(span: v1::Span, resource: &[KeyValue]) -> Self {
         let attributes = resource.iter().chain(&span.attributes).map(|pair| {
             (pair.key.clone(), plain(pair.value.as_ref().and_then(|any| any.value.as_ref())))
@@ -66,14 +74,19 @@ pub struct Collector {
     /// Its server, with the requests as they came.
     pub origin: Origin,
     spans: Arc<Mutex<Vec<Span>>>,
+    is_down: Arc<AtomicBool>,
 }
 
 impl Collector {
     /// Starts one.
     pub fn start() -> Self {
         let spans = Arc::new(Mutex::new(Vec::new()));
-        let store = spans.clone();
+        let is_down = Arc::new(AtomicBool::new(false));
+        let (store, down) = (spans.clone(), is_down.clone());
         let origin = Origin::http(move |request: &Received| {
+            if down.load(Ordering::SeqCst) {
+                return Err(StatusCode::SERVICE_UNAVAILABLE);
+            }
             if request.body.len() > 1_000_000 {
                 return Err(StatusCode::PAYLOAD_TOO_LARGE);
             }
@@ -85,7 +98,12 @@ impl Collector {
             }
             Ok([("content-type", "application/x-protobuf")])
         });
-        Self { origin, spans }
+        Self { origin, spans, is_down }
+    }
+
+    /// While it is down, it answers 503.
+    pub fn set_down(&self, is_down: bool) {
+        self.is_down.store(is_down, Ordering::SeqCst);
     }
 
     /// The value for `OTEL_EXPORTER_OTLP_ENDPOINT`.
@@ -99,12 +117,12 @@ impl Collector {
     pub fn traces(&self, roots: usize) -> Vec<Span> {
         let spans = eventually("the traces' roots", || {
             let spans = lock(&self.spans);
-            let arrived = spans.iter().filter(|span| span.parent.is_empty()).count();
+            let arrived = spans.iter().filter(|span| span.is_root()).count();
             (arrived >= roots).then(|| spans.clone())
         });
         let traces: BTreeMap<_, _> = spans.iter().map(|span| (&span.id, &span.trace)).collect();
         assert_eq!(traces.len(), spans.len(), "a span arrived twice");
-        for span in spans.iter().filter(|span| !span.parent.is_empty()) {
+        for span in spans.iter().filter(|span| !span.is_root()) {
             assert_eq!(traces.get(&span.parent), Some(&&span.trace), "{} is an orphan", span.name);
         }
         spans

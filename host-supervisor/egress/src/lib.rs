@@ -15,6 +15,7 @@ pub mod trust;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use self::{
+    mask::Mask,
     model::{Budget, ModelChoice, ModelError, ModelProxy, ModelSettings, Price, Route, Session},
     net::{
         Entry, Gateway, Grants, Identity, Network, NetworkError, NetworkRequest, NetworkSettings,

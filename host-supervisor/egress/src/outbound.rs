@@ -59,7 +59,8 @@ impl Outbound {
         })))
     }
 
-    pub(crate) fn tls(&self) -> Result<Arc<ClientConfig>, String> {
+    /// TLS for HTTP/1.1 that trusts what the operator does.
+    pub fn tls(&self) -> Result<Arc<ClientConfig>, String> {
         self.0.tls.get_or_init(|| trust::client(&self.0.certificates).map(Arc::new)).clone()
     }
 

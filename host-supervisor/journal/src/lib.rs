@@ -14,6 +14,11 @@ mod threads;
 
 use std::{path::Path, sync::Arc};
 
+use skep_shared::{
+    event::Kind,
+    id::{AgentId, TaskId},
+};
+
 pub use self::{
     error::Error,
     inbox::Posted,
@@ -24,11 +29,14 @@ pub use self::{
 };
 use self::{signals::Signals, threads::Threads};
 
+type Observer = dyn Fn(TaskId, Option<AgentId>, &Kind) + Send + Sync;
+
 /// A handle on the journal. Clones share one writer, which commits waiting writes together.
 #[derive(Clone)]
 pub struct Journal {
     threads: Arc<Threads>,
     signals: Arc<Signals>,
+    observer: Option<Arc<Observer>>,
 }
 
 impl Journal {
@@ -36,7 +44,16 @@ impl Journal {
     pub fn open(path: &Path) -> Result<Self, Error> {
         let signals = Arc::<Signals>::default();
         let threads = Arc::new(Threads::start(path, Arc::clone(&signals))?);
-        Ok(Self { threads, signals })
+        Ok(Self { threads, signals, observer: None })
+    }
+
+    /// A handle that shows `observer` each event that it is given to record, before the disk has it.
+    #[must_use]
+    pub fn observed_by(
+        self,
+        observer: impl Fn(TaskId, Option<AgentId>, &Kind) + Send + Sync + 'static,
+    ) -> Self {
+        Self { observer: Some(Arc::new(observer)), ..self }
     }
 }
 

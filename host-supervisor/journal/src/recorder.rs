@@ -28,7 +28,8 @@ pub struct Recorder {
 }
 
 impl Journal {
-    /// A new recorder for `task`. Only the process that holds the task's lock may use one.
+    /// A new recorder for `task`. Only the process that holds the task's lock may record what
+    /// starts or finishes anything.
     pub fn recorder(&self, task: TaskId) -> Recorder {
         Recorder { journal: self.clone(), task, failure: Arc::default(), written: Arc::default() }
     }
@@ -85,6 +86,9 @@ impl Recorder {
         source: Source,
         kind: Kind,
     ) -> Result<oneshot::Receiver<Result<u64, Error>>, Error> {
+        if let Some(observer) = &self.journal.observer {
+            observer(self.task, agent, &kind);
+        }
         let (task, signals) = (self.task, Arc::clone(&self.journal.signals));
         let (earlier, failure) = (Arc::clone(&self.failure), Arc::clone(&self.failure));
         let written = Arc::clone(&self.written);

@@ -31,7 +31,14 @@ fn new_task(id: u64, team: &str, request_id: Option<&str>) -> NewTask {
 
 fn turn(message: Option<u64>) -> Kind {
     let (prompt, model) = (String::new(), String::new());
-    Kind::TurnStarted(TurnStarted { turn: 1, prompt, message, resumed: false, model })
+    Kind::TurnStarted(TurnStarted {
+        turn: 1,
+        prompt,
+        message,
+        resumed: false,
+        model,
+        trace: Default::default(),
+    })
 }
 
 async fn fixture() -> Fixture {

@@ -37,6 +37,7 @@ pub async fn run(command: Command, session: &Session) -> Result<Exit> {
         }
         Command::Replay { id, format } => reports::replay(session, id, format).await,
         Command::Audit { id, format } => reports::audit(session, id, format).await,
+        Command::Trace { id } => tasks::trace(session, id).await,
         Command::Image(command) => image::run(session, command).await,
         Command::Exec(shot) => sandbox::exec(session, shot).await,
         Command::Shell(shell) => sandbox::shell(session, shell).await,

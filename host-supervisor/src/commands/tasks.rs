@@ -5,7 +5,7 @@ use std::{fmt::Write, time::Duration};
 use anyhow::Result;
 use jiff::Timestamp;
 use skep_api::protocol::{
-    Fork, Task, TaskApprove, TaskCancel, TaskFork, TaskGet, TaskList, TaskRemove,
+    Fork, Task, TaskApprove, TaskCancel, TaskExport, TaskFork, TaskGet, TaskList, TaskRemove,
 };
 use skep_shared::{id::TaskId, outcome::Status};
 use skep_task::{Approve, List, State, TaskInfo};
@@ -112,5 +112,11 @@ pub async fn remove(session: &Session, tasks: Vec<TaskId>) -> Result<Exit> {
 pub async fn fork(session: &Session, point: Point) -> Result<Exit> {
     let fork = session.call::<TaskFork>(Fork { task: point.id, at: point.at }).await?;
     output::report(&fork.task.to_string())?;
+    Ok(Exit::Success)
+}
+
+pub async fn trace(session: &Session, task: TaskId) -> Result<Exit> {
+    let traces = session.call::<TaskExport>(Task { task }).await?.traces;
+    note!("sent the {traces} turn(s), session(s) and score(s) of task {task}");
     Ok(Exit::Success)
 }

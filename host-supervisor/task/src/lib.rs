@@ -11,6 +11,7 @@ mod error;
 mod guest;
 mod home;
 mod image;
+mod monitor;
 mod options;
 mod plan;
 mod pool;

@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use skep_shared::spec::Api;
+use skep_shared::{
+    event::{Metadata, Traceparent},
+    spec::Api,
+};
 
 use crate::{Size, Span};
 
@@ -96,6 +99,10 @@ options! {
     output_schema: Value,
     /// Whether the task disk goes as soon as the first turn's files are collected.
     disposable: bool,
+    /// The caller's own names and values, for the root of each trace.
+    metadata: Metadata,
+    /// The caller's span, which becomes the parent of the trace that this call starts.
+    traceparent: Traceparent,
 }
 
 impl Options {
@@ -111,6 +118,9 @@ impl Options {
         }
         self.env = merged(base.env.take(), self.env);
         self.workers = merged(base.workers.take(), self.workers);
+        self.metadata = merged(base.metadata.take(), self.metadata);
+        // A span is the parent of its own call only.
+        base.traceparent = None;
         self.or(&base)
     }
 }

@@ -57,10 +57,15 @@ impl Pool {
         }
     }
 
+    /// How many VMs are ready.
+    pub(crate) fn len(&self) -> usize {
+        self.spares().len()
+    }
+
     async fn tend(&self, core: &Core, shape: &Shape) {
         loop {
             let wanted = core.settings.serve.pool.min(core.queue.room_for(Size(shape.memory)));
-            let held = self.spares().len();
+            let held = self.len();
             if let Some(spare) = self.take(|spare| held > wanted || spare.guest.vm.has_exited()) {
                 spare.guest.vm.kill().await;
             } else if held >= wanted {

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use skep_shared::{
+    event::Metadata,
     id::{AgentId, TaskId},
     outcome::{Status, Usage},
 };
@@ -79,6 +80,33 @@ pub struct Approve {
     pub approval: u64,
     /// The decision.
     pub allowed: bool,
+}
+
+/// A grade of a task's last turn or, if it had none, of its last session.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Score {
+    /// The task.
+    pub task: TaskId,
+    /// What was measured, such as `reward`.
+    pub name: String,
+    /// The result.
+    pub value: f64,
+    /// Why.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub comment: Option<String>,
+    /// The caller's own names and values.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub metadata: Metadata,
+}
+
+/// A task whose traces were sent.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Exported {
+    /// The task.
+    pub task: TaskId,
+    /// How many turns, sessions and scores it has.
+    pub traces: usize,
 }
 
 /// Which tasks to list, newest first.

@@ -7,7 +7,7 @@
 use std::{
     collections::HashMap,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use tokio::sync::Notify;
@@ -92,6 +92,7 @@ pub(crate) struct Queue {
 pub(crate) struct Ticket {
     queue: Arc<Queue>,
     number: u64,
+    joined: Mutex<Option<Instant>>,
 }
 
 impl Queue {
@@ -102,7 +103,14 @@ impl Queue {
     pub(crate) fn join(self: &Arc<Self>, team: &str, memory: Size) -> Ticket {
         let number = self.line().join(team, memory.0);
         self.advance();
-        Ticket { queue: Arc::clone(self), number }
+        Ticket { queue: Arc::clone(self), number, joined: Some(Instant::now()).into() }
+    }
+
+    /// How many tasks wait, and how many have a VM.
+    pub(crate) fn occupancy(&self) -> (usize, usize) {
+        let line = self.line();
+        let admitted = line.places.iter().filter(|place| place.admitted).count();
+        (line.places.len() - admitted, admitted)
     }
 
     /// How many VMs the team has.
@@ -149,6 +157,12 @@ impl Queue {
 }
 
 impl Ticket {
+    /// The time since it joined the queue, once. Later turns on the same VM did not wait.
+    pub(crate) fn take_wait(&self) -> Duration {
+        let joined = self.joined.lock().unwrap_or_else(PoisonError::into_inner).take();
+        joined.map_or(Duration::ZERO, |joined| joined.elapsed())
+    }
+
     /// Cancel-safe.
     pub(crate) async fn admitted(&self) {
         let mine = |place: &Place| place.ticket == self.number && place.admitted;

@@ -1,85 +1,141 @@
 //! Traces derived from the journal. docs/traces.md describes them.
 //!
-//! A follower for each turn and destination reads the journal at its own pace. The journal is the
-//! only queue, so a slow collector costs no memory and delays neither a task nor another collector.
+//! The journal is the only queue. Each destination has a cursor on disk for every trace that it is
+//! owed, and reads on from there at its own pace. So a receiver that is slow or down costs no
+//! memory, loses nothing, and delays neither a task nor another receiver.
 
+mod cursor;
 mod destination;
+mod follower;
+mod redact;
+mod sender;
 mod settings;
 mod spans;
 mod transport;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, io, path::Path, sync::Arc, time::Duration};
 
-use opentelemetry_sdk::Resource;
+use futures_util::future::join_all;
+use serde_json::Value;
+use skep_egress::{Env, Outbound};
 use skep_journal::Journal;
-use skep_shared::id::TaskId;
+use skep_shared::{event::Event, id::TaskId};
 use tokio::time::Instant;
 
-use crate::destination::Destination;
+use crate::{cursor::Place, destination::Destination, redact::Redactor};
+pub use crate::{destination::Standing, settings::TraceSettings};
 
 /// Why traces cannot be sent, or did not arrive.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// A variable has a value that cannot be used.
-    #[error("{variable} {problem}")]
+    /// A setting has a value that cannot be used.
+    #[error("{name} {problem}")]
     Setting {
         /// Its name.
-        variable: &'static str,
+        name: String,
         /// What is wrong, and what would be right. Never its value, which can hold a key.
         problem: &'static str,
     },
     /// The exporter could not be made.
     #[error("cannot export traces: {0}")]
     Exporter(String),
-    /// Spans were lost, or are still on their way.
+    /// The events could not be read.
+    #[error(transparent)]
+    Journal(#[from] skep_journal::Error),
+    /// A cursor could not be read or written.
+    #[error("cannot use the cursors in SKEP_HOME/traces: {0}")]
+    Cursor(#[from] io::Error),
+    /// The receiver did not take a request, but may later.
+    #[error("{0}")]
+    Unreachable(String),
+    /// Spans were refused, or still wait.
     #[error("traces are incomplete: {}", .0.join("; "))]
     Undelivered(Vec<String>),
 }
 
-/// Sends each turn as a trace to every configured destination.
-#[derive(Clone, Debug)]
+/// Sends each turn and each session as a trace to every destination, of which there may be none.
+#[derive(Debug)]
 pub struct Tracer {
+    journal: Journal,
     destinations: Vec<Arc<Destination>>,
 }
 
 impl Tracer {
-    /// Reads the `OTEL_*` and `LANGSMITH_*` variables through `variable`. `None` if they name no
-    /// destination. The OpenTelemetry SDK reads the resource and compression from the environment.
-    pub fn from_variables(
-        variable: impl Fn(&str) -> Option<String>,
-    ) -> Result<Option<Self>, Error> {
-        let destinations = settings::targets(&variable)?
-            .into_iter()
-            .map(|target| Destination::new(target, &resource()).map(Arc::new))
-            .collect::<Result<Vec<_>, _>>()?;
-        Ok((!destinations.is_empty()).then_some(Self { destinations }))
+    /// A tracer for the destinations in `tables` and those that the `OTEL_*` and `LANGSMITH_*`
+    /// variables name, with its cursors in `folder`. The OpenTelemetry SDK reads the resource and
+    /// the compression from the process's own environment.
+    ///
+    /// `secrets` is given a task's stored spec, or null, and gives the values to keep out of spans.
+    pub fn open(
+        tables: &BTreeMap<String, TraceSettings>,
+        env: Env<'_>,
+        outbound: &Outbound,
+        journal: &Journal,
+        folder: &Path,
+        secrets: impl Fn(&Value) -> Vec<String> + Send + Sync + 'static,
+    ) -> Result<Self, Error> {
+        let redactor = Arc::new(Redactor::new(Box::new(secrets)));
+        let mut destinations = Vec::new();
+        for target in settings::targets(tables, env)? {
+            target.credentials().for_each(|secret| redactor.hide(secret));
+            let destination = Destination::new(target, outbound, journal, &redactor, folder)?;
+            destinations.push(Arc::new(destination));
+        }
+        Ok(Self { journal: journal.clone(), destinations })
     }
 
-    /// Traces, in the background, the first turn of `task` that starts after the event `after`.
-    /// Following a turn again sends the same spans with the same ids.
-    pub fn follow(&self, journal: Journal, task: TaskId, after: u64) {
+    /// Whether it has a destination.
+    pub fn is_on(&self) -> bool {
+        !self.destinations.is_empty()
+    }
+
+    /// Sends, in the background and until the flush, what any process left unsent.
+    pub fn resume(&self) {
+        self.destinations.iter().for_each(Destination::resume);
+    }
+
+    /// Sends, in the background, the turn, session or score that starts with event `seq`.
+    pub fn follow(&self, task: TaskId, seq: u64) {
         for destination in &self.destinations {
-            destination.follow(journal.subscribe(task, after));
+            destination.follow(Place { task, seq });
+            destination.resume();
         }
     }
 
-    /// Waits for the followed turns to be sent, and says what was lost since the last flush.
+    /// Sends all of a task, with the ids that it always has. Returns the number of its turns,
+    /// sessions and scores.
+    pub async fn export(&self, task: TaskId) -> Result<usize, Error> {
+        let mut places = Vec::new();
+        let find = |event: Event| {
+            places.extend(spans::begins(&event.kind).then_some(Place { task, seq: event.seq }));
+        };
+        self.journal.scan(task, 0, find).await?;
+        let exports = self.destinations.iter().map(|destination| destination.export(&places));
+        complete(join_all(exports).await).map(|()| places.len())
+    }
+
+    /// Copies what a destination has yet to get of `task` out of the journal, so that the task can
+    /// be removed at once.
+    pub async fn detach(&self, task: TaskId) -> Result<(), Error> {
+        for destination in &self.destinations {
+            destination.detach(task).await?;
+        }
+        Ok(())
+    }
+
+    /// How each destination is doing.
+    pub fn standings(&self) -> Vec<Standing> {
+        self.destinations.iter().map(|destination| destination.standing()).collect()
+    }
+
+    /// Sends what is in the journal now, stops following it, and says what did not arrive.
     pub async fn flush(&self, timeout: Duration) -> Result<(), Error> {
         let deadline = Instant::now() + timeout;
-        let mut problems = Vec::new();
-        for destination in &self.destinations {
-            problems.extend(destination.flush(deadline).await);
-        }
-        if problems.is_empty() { Ok(()) } else { Err(Error::Undelivered(problems)) }
+        complete(join_all(self.destinations.iter().map(|it| it.flush(deadline))).await)
     }
 }
 
-/// What `OTEL_SERVICE_NAME` and `OTEL_RESOURCE_ATTRIBUTES` say, with `skep` as the default name.
-fn resource() -> Resource {
-    let resource = Resource::builder().build();
-    let name = resource.get(&"service.name".into());
-    if name.is_some_and(|name| !name.as_str().starts_with("unknown_service")) {
-        return resource;
-    }
-    Resource::builder().with_service_name("skep").build()
+fn complete(problems: Vec<Vec<String>>) -> Result<(), Error> {
+    let problems = problems.concat();
+    if problems.is_empty() { Ok(()) } else { Err(Error::Undelivered(problems)) }
 }

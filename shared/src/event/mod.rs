@@ -6,11 +6,12 @@
 mod observed;
 mod reported;
 mod session;
+mod traced;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::{observed::*, reported::*, session::*};
+pub use self::{observed::*, reported::*, session::*, traced::*};
 use crate::{
     id::{AgentId, TaskId},
     outcome::{LimitHit, Outcome},
@@ -113,6 +114,8 @@ pub enum Kind {
     CheckpointKept(CheckpointKept),
     #[serde(rename = "checkpoint.restored")]
     CheckpointRestored(CheckpointRestored),
+    #[serde(rename = "score.recorded")]
+    ScoreRecorded(ScoreRecorded),
     /// A type from a later version.
     #[serde(other)]
     #[schemars(skip)]

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::TraceContext;
 use crate::{
     conversation::{Message, Reply},
     outcome::{Outcome, Usage},
@@ -23,6 +24,9 @@ pub struct TurnStarted {
     pub resumed: bool,
     /// The coordinator's model.
     pub model: String,
+    /// What its trace starts from.
+    #[serde(flatten)]
+    pub trace: TraceContext,
 }
 
 /// A turn ended, and nothing of it still runs.

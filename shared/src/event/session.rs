@@ -3,11 +3,16 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::TraceContext;
 use crate::{call::CommandLine, id::SnapshotId};
 
 /// The task woke for a caller.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct SessionStarted {}
+pub struct SessionStarted {
+    /// What its trace starts from.
+    #[serde(flatten)]
+    pub trace: TraceContext,
+}
 
 /// All the processes of a session are dead.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

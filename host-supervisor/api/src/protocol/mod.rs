@@ -7,7 +7,10 @@ pub(crate) mod stream;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use skep_shared::id::TaskId;
-use skep_task::{Accepted, Approve, Audit, List, Replayed, Resume, Say, Submit, TaskInfo, sandbox};
+use skep_task::{
+    Accepted, Approve, Audit, Exported, List, Replayed, Resume, Say, Score, Submit, TaskInfo,
+    sandbox,
+};
 
 pub use self::{
     rpc::{Fault, FaultData},
@@ -89,6 +92,10 @@ methods! {
     TaskReplay = "task.replay" (Task) -> Replayed;
     /// Reports the six checks of a task's containment.
     TaskAudit = "task.audit" (Task) -> Audit;
+    /// Records a grade of a task's last turn or session, which joins its trace.
+    TaskScore = "task.score" (Score) -> Task;
+    /// Sends a task's traces to the supervisor's destinations.
+    TaskExport = "task.export" (Task) -> Exported;
     /// Makes a sandbox, or finds the one that its thread has.
     SandboxCreate = "sandbox.create" (sandbox::Create) -> sandbox::Created;
     /// Finds a sandbox by its thread.

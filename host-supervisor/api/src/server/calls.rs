@@ -9,8 +9,9 @@ use skep_task::{
 use crate::protocol::{
     Fault, Fork, Method, Requested, SandboxCheckpoint, SandboxConfigure, SandboxCreate,
     SandboxDestroy, SandboxExec, SandboxFind, SandboxFork, SandboxRollback, SandboxSleep,
-    SandboxStop, Task, TaskApprove, TaskAudit, TaskCancel, TaskFind, TaskFork, TaskGet, TaskList,
-    TaskRemove, TaskReplay, TaskResume, TaskSend, TaskSubmit, Tasks, rpc::Params,
+    SandboxStop, Task, TaskApprove, TaskAudit, TaskCancel, TaskExport, TaskFind, TaskFork, TaskGet,
+    TaskList, TaskRemove, TaskReplay, TaskResume, TaskScore, TaskSend, TaskSubmit, Tasks,
+    rpc::Params,
 };
 
 pub(super) async fn dispatch(
@@ -27,6 +28,12 @@ pub(super) async fn dispatch(
         TaskGet::NAME => result::<TaskGet>(tasks.get(caller, task(params)?).await),
         TaskReplay::NAME => result::<TaskReplay>(tasks.replay(caller, task(params)?).await),
         TaskAudit::NAME => result::<TaskAudit>(tasks.audit(caller, task(params)?).await),
+        TaskExport::NAME => result::<TaskExport>(tasks.export(caller, task(params)?).await),
+        TaskScore::NAME => {
+            let score: <TaskScore as Method>::Params = params.read()?;
+            let task = score.task;
+            result::<TaskScore>(tasks.score(caller, score).await.map(|()| Task { task }))
+        }
         TaskFind::NAME => {
             let Requested { request_id } = params.read()?;
             result::<TaskFind>(tasks.find(caller, &request_id).await)

@@ -6,6 +6,7 @@ mod calls;
 mod console;
 mod delegate;
 mod listener;
+mod probes;
 mod refusal;
 mod session;
 mod socket;
@@ -106,11 +107,13 @@ impl Server {
     }
 
     fn router(&self) -> Router {
-        let no_route = "no such route; there are /healthz, /v1/ws, /v1/caller, /v1/uploads, \
-                        /v1/tasks/ID/{workspace,input,changes,diff} and \
+        let no_route = "no such route; there are /healthz, /readyz, /metrics, /v1/ws, /v1/caller, \
+                        /v1/uploads, /v1/tasks/ID/{workspace,input,changes,diff} and \
                         /v1/sandboxes/ID/{exec,files,ports/PORT}";
         console::routes()
             .route("/healthz", get(async || "ok\n"))
+            .route("/readyz", get(probes::ready))
+            .route("/metrics", get(probes::metrics))
             .route(SOCKET_PATH, get(session::upgrade))
             .route("/v1/caller", get(access::identify))
             .route(UPLOAD_PATH, post(bulk::upload))

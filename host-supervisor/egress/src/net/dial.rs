@@ -73,6 +73,16 @@ pub async fn dial(permit: &Permit, outbound: &Outbound) -> io::Result<TcpStream>
     Ok(stream)
 }
 
+impl Outbound {
+    /// Connects to a `HOST:PORT` that the operator chose, and no guest, through the proxy if any.
+    pub async fn connect(&self, target: &str) -> io::Result<TcpStream> {
+        match self.proxy_for(target) {
+            Some(proxy) => through(&proxy, target).await,
+            None => TcpStream::connect(target).await,
+        }
+    }
+}
+
 /// Asks the operator's proxy for a tunnel.
 async fn through(proxy: &Intercept, target: &str) -> io::Result<TcpStream> {
     let uri = proxy.uri();

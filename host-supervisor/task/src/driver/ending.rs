@@ -16,7 +16,7 @@ impl Driver {
         let turn = OpenTurn::read(&self.core, self.task).await?;
         let last = &turn.recollection.turn;
         if let Some(started) = turn.recollection.session {
-            self.core.trace(self.task, started);
+            self.core.tracer.follow(self.task, started);
             let error = Some(DIED.to_owned());
             return self
                 .end_session(turn, SessionFinished { reason: SessionEnd::Stopped, error })
@@ -24,7 +24,7 @@ impl Driver {
         } else if !last.is_open() {
             return Ok(());
         }
-        self.core.trace(self.task, last.started_at);
+        self.core.tracer.follow(self.task, last.started_at);
         self.end_turn(turn, Outcome::stopped(Status::Interrupted, DIED)).await
     }
 

@@ -56,9 +56,10 @@ impl Driver {
     async fn run_session(&mut self) -> Result<(), Error> {
         let (mut open, boots) =
             (OpenTurn::read(&self.core, self.task).await?, self.guest.is_none());
-        let seq = open.record(Kind::SessionStarted(SessionStarted::default())).await?;
+        let started = SessionStarted { trace: self.trace_context(&open.spec) };
+        let seq = open.record(Kind::SessionStarted(started)).await?;
         open.recollection.catch_up(&self.core.journal, self.task, seq).await?;
-        self.core.trace(self.task, seq);
+        self.core.tracer.follow(self.task, seq);
 
         let finish = match self.attempt_session(&mut open, seq).await {
             Ok(reason) => SessionFinished { reason, error: None },

@@ -6,7 +6,7 @@ use skep_egress::{Budget, Gateway, Identity, ModelProxy, Recording, Route};
 use skep_journal::{Changes, Recorder};
 use skep_shared::{
     control::{self, Command, Ground},
-    event::{Event, Kind, Source, TurnStarted, VmStart},
+    event::{Event, Kind, Source, TraceContext, TurnStarted, VmStart},
     id::TaskId,
     outcome::{Outcome, Status},
     spec::TeamSpec,
@@ -87,11 +87,22 @@ impl Driver {
             prompt: words.unwrap_or_else(|| last.prompt.clone()),
             message: Some(order),
             model: turn.spec.options.model.clone().unwrap_or_default(),
+            trace: self.trace_context(&turn.spec),
         };
         let seq = turn.record(Kind::TurnStarted(started)).await?;
+        self.core.tracer.follow(self.task, seq);
         turn.recollection.catch_up(&self.core.journal, self.task, seq).await?;
-        self.core.trace(self.task, seq);
         Ok(turn)
+    }
+
+    /// For the turn or session that starts now.
+    pub(super) fn trace_context(&self, spec: &Spec) -> TraceContext {
+        let waited = self.ticket.as_ref().map(|ticket| ticket.take_wait().as_millis());
+        TraceContext {
+            queued_ms: waited.and_then(|milliseconds| milliseconds.try_into().ok()),
+            traceparent: spec.options.traceparent,
+            metadata: spec.options.metadata.clone().unwrap_or_default(),
+        }
     }
 
     pub(super) async fn run_turn(

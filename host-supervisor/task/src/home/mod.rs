@@ -84,6 +84,10 @@ impl Home {
         Ok(path)
     }
 
+    pub(crate) fn traces(&self) -> PathBuf {
+        self.0.join("traces")
+    }
+
     /// Whether its filesystem has next to no room left.
     pub(crate) fn is_full(&self) -> bool {
         rustix::fs::statvfs(&self.0)

@@ -7,6 +7,7 @@ use std::{
 
 use serde::Deserialize;
 use skep_egress::{ModelChoice, ModelSettings, NetworkSettings, SecretSettings};
+use skep_trace::TraceSettings;
 use toml::{
     Spanned,
     de::{DeTable, Deserializer},
@@ -15,7 +16,7 @@ use toml::{
 use super::tokens::TokenSettings;
 use crate::{Code, Error, Options, Size, Span, webhook::WebhookSettings};
 
-const TABLES: [&str; 11] = [
+const TABLES: [&str; 12] = [
     "images",
     "snapshots",
     "vmm",
@@ -27,6 +28,7 @@ const TABLES: [&str; 11] = [
     "serve",
     "webhook",
     "tokens",
+    "traces",
 ];
 
 #[derive(Debug, Default, Deserialize)]
@@ -43,6 +45,7 @@ pub(super) struct Tables {
     pub serve: ServeSettings,
     pub webhook: Option<WebhookSettings>,
     pub tokens: BTreeMap<String, TokenSettings>,
+    pub traces: BTreeMap<String, TraceSettings>,
 }
 
 impl Tables {

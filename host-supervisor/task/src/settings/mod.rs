@@ -1,6 +1,7 @@
 //! The operator's settings. Flags beat the environment, which beats `skep.toml`.
 
 mod file;
+mod secrets;
 mod tokens;
 
 use std::{
@@ -11,6 +12,7 @@ use std::{
 
 use secrecy::SecretString;
 use skep_egress::{ModelSettings, NetworkSettings, SecretSettings};
+use skep_trace::TraceSettings;
 
 pub(crate) use self::file::{HostLimits, Retention};
 pub use self::file::{ImageSettings, ServeSettings};
@@ -49,6 +51,7 @@ pub struct Settings {
     pub(crate) retention: Retention,
     pub(crate) webhook: Option<WebhookSettings>,
     pub(crate) tokens: BTreeMap<String, TokenSettings>,
+    pub(crate) traces: BTreeMap<String, TraceSettings>,
     pub(crate) env: Environment,
 }
 
@@ -130,6 +133,7 @@ impl Settings {
             mut serve,
             webhook,
             tokens,
+            traces,
         } = tables;
         let switch = |text: &str| match text {
             "on" | "true" | "1" => Some(true),
@@ -159,6 +163,7 @@ impl Settings {
             retention,
             webhook,
             tokens,
+            traces,
             env,
         };
         settings.adopt_network_options()?;

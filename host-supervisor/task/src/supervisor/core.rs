@@ -18,12 +18,13 @@ use tokio::{
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::uploads::Uploads;
+use super::{traces, uploads::Uploads};
 use crate::{
     Code, Error, Mode, Settings,
     driver::{Driver, LOCK_POLL},
     home::{Home, blocking},
     image::usual_vm,
+    monitor::Monitor,
     pool::Pool,
     queue::Queue,
     session::Doors,
@@ -39,7 +40,7 @@ const FLUSH_PATIENCE: Duration = Duration::from_secs(10);
 const READING_VMS: usize = 2;
 
 pub(crate) struct Core {
-    pub settings: Settings,
+    pub settings: Arc<Settings>,
     pub mode: Mode,
     pub home: Home,
     pub journal: Journal,
@@ -48,6 +49,8 @@ pub(crate) struct Core {
     pub pool: Pool,
     pub doors: Doors,
     pub stopping: CancellationToken,
+    pub tracer: Tracer,
+    pub(super) monitor: Arc<Monitor>,
     pub(super) uploads: Uploads,
     pub(super) reading_vms: Semaphore,
     /// Held from the check of a cap to the order that counts against it.
@@ -56,7 +59,6 @@ pub(crate) struct Core {
     pub(super) snapshots: TaskTracker,
     guest: &'static [u8],
     machine: OnceCell<Arc<Machine>>,
-    tracer: Option<Tracer>,
     driven: Mutex<HashMap<TaskId, Driven>>,
     work: TaskTracker,
     webhooks: TaskTracker,
@@ -98,13 +100,15 @@ impl Core {
         let most = getrlimit(Resource::Nofile).maximum;
         setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).ok();
 
-        let home = Home::open(&settings.home)?;
+        let (home, settings) = (Home::open(&settings.home)?, Arc::new(settings));
         let outbound = Outbound::from_env(&|name| settings.env.get(name));
+        let outbound = outbound.map_err(|error| Code::Invalid.because(error))?;
+        let monitor = Arc::new(Monitor::new().map_err(|error| Code::Unavailable.because(error))?);
+        let observer = Arc::clone(&monitor);
+        let journal = Journal::open(&home.journal()?)?
+            .observed_by(move |task, agent, kind| observer.observe(task, agent, kind));
         let core = Arc::new(Self {
-            journal: Journal::open(&home.journal()?)?,
-            outbound: outbound.map_err(|error| Code::Invalid.because(error))?,
-            tracer: Tracer::from_variables(|name| settings.env.get(name))
-                .map_err(|error| Code::Invalid.because(error))?,
+            tracer: traces::open(&settings, &outbound, &journal, &home.traces())?,
             queue: Queue::new(settings.serve.max_running),
             pool: Pool::default(),
             doors: Doors::default(),
@@ -117,6 +121,9 @@ impl Core {
             driven: Mutex::default(),
             work: TaskTracker::new(),
             webhooks: TaskTracker::new(),
+            journal,
+            outbound,
+            monitor,
             settings,
             mode,
             home,
@@ -231,13 +238,6 @@ impl Core {
         self.work.spawn(work);
     }
 
-    /// Exports the turn that starts at event `seq`, if traces are on.
-    pub(crate) fn trace(&self, task: TaskId, seq: u64) {
-        if let Some(tracer) = &self.tracer {
-            tracer.follow(self.journal.clone(), task, seq - 1);
-        }
-    }
-
     /// Sends event `seq` to the webhook of `token`, if there is one.
     pub(crate) fn announce(self: &Arc<Self>, task: TaskId, seq: u64, token: &str) {
         let Some(hook) = Webhook::of(&self.settings, token).transpose() else { return };
@@ -259,11 +259,8 @@ impl Core {
         self.work.close();
         self.work.wait().await;
 
-        let mut warnings = Vec::new();
-        if let Some(tracer) = &self.tracer {
-            warnings
-                .extend(tracer.flush(FLUSH_PATIENCE).await.err().map(|error| error.to_string()));
-        }
+        let unsent = self.tracer.flush(FLUSH_PATIENCE).await.err();
+        let mut warnings = Vec::from_iter(unsent.map(|error| error.to_string()));
         self.webhooks.close();
         if timeout(FLUSH_PATIENCE, self.webhooks.wait()).await.is_err() {
             warnings.push(format!("{} webhooks were not delivered", self.webhooks.len()));

@@ -67,7 +67,7 @@ pub(super) fn derive(caller: &Caller, row: &TaskRow, origin: Origin) -> Result<N
     let mut spec = Spec::of(row)?;
     (spec.origin, spec.requester, spec.token) =
         (Some(origin), caller.requester.clone(), caller.name.clone());
-    (spec.served, spec.options.disposable) = (false, None);
+    (spec.served, spec.options.disposable, spec.options.traceparent) = (false, None, None);
     spec.sandbox = spec.sandbox.map(|life| Life { thread: None, ephemeral: false, ..life });
     Ok(NewTask {
         id: TaskId::from_bits(random()?),

@@ -5,11 +5,13 @@ mod core;
 mod ephemeral;
 mod files;
 mod fork;
+mod health;
 mod replay;
 mod retention;
 mod sandboxes;
 mod snapshots;
 mod submit;
+mod traces;
 mod uploads;
 
 use std::sync::Arc;
@@ -53,6 +55,7 @@ impl Supervisor {
         supervisor.sweep_ephemeral().await;
         supervisor.core.take_over().await?;
         if mode == Mode::Serve {
+            supervisor.core.tracer.resume();
             supervisor.core.spawn(supervisor.clone().keep_house());
         }
         Ok(supervisor)

@@ -81,6 +81,7 @@ impl Supervisor {
         let folder = self.core.home.task(task);
         // Files first: on a full disk, that makes the room that the journal needs.
         blocking(move || folder.remove()).await?;
+        self.core.tracer.detach(task).await?;
         Ok(self.core.journal.remove(task).await?)
     }
 

@@ -105,7 +105,9 @@ impl Supervisor {
     pub async fn configure(&self, caller: &Caller, configure: Configure) -> Result<(), Error> {
         let admission = self.core.admission.lock().await;
         let row = self.between_turns(caller, configure.task).await?;
-        self.revise(caller, &row, configure.options, Self::check_session).await?;
+        let mut options = configure.options;
+        options.traceparent = options.traceparent.or(Spec::of(&row)?.options.traceparent);
+        self.revise(caller, &row, options, Self::check_session).await?;
         drop(admission);
         self.wish(&row, |reply| Wish::Stop(Then::Rest, reply)).await
     }

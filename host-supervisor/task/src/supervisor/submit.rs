@@ -4,7 +4,7 @@ use sha2::{Digest, Sha256};
 use skep_journal::{Created, NewTask, TaskRow};
 use skep_shared::{id::TaskId, outcome::Status, text::shorten};
 
-use super::Supervisor;
+use super::{Supervisor, traces::check_metadata};
 use crate::{
     Accepted, Caller, Code, Error, Mode, Options, Resume, Say, Submit,
     home::{TaskFolder, random},
@@ -27,8 +27,9 @@ impl Supervisor {
     pub async fn submit(&self, caller: &Caller, submit: Submit) -> Result<Accepted, Error> {
         caller.may_act()?;
         check_words("the prompt", &submit.prompt)?;
-        // A retry uploads its workspace anew, under another id.
-        let asked = to_json(&(&submit.prompt, &submit.files, &submit.options))?;
+        // A retry uploads its workspace anew, under another id, and comes from another span.
+        let options = Options { traceparent: None, ..submit.options.clone() };
+        let asked = to_json(&(&submit.prompt, &submit.files, &options))?;
         let request = hex::encode(Sha256::digest(asked.to_string()));
         if let Some(request_id) = &submit.request_id {
             check_size("request_id", request_id.len(), MAX_REQUEST_ID)?;
@@ -180,8 +181,11 @@ impl Supervisor {
         if !row.progress.running && !row.has_orders {
             self.check_room(&row.team)?;
         }
+        // Words for a turn that still waits must not take its parent from it.
+        let parent = spec.options.traceparent.filter(|_| row.has_orders && !row.progress.running);
         spec.options =
             plan::admit(changes, Some(&spec.options), &caller.requester, &self.core.settings)?;
+        spec.options.traceparent = parent.or(spec.options.traceparent);
         spec.requester = caller.requester.clone();
         spec.served = self.core.mode == Mode::Serve || (spec.served && row.progress.running);
         check(self, &spec)?;
@@ -217,6 +221,7 @@ impl Supervisor {
 
     fn check_plan(&self, spec: &Spec, purpose: Use) -> Result<(), Error> {
         check_size("the options", to_json(&spec.options)?.to_string().len(), MAX_TEXT)?;
+        spec.options.metadata.iter().try_for_each(check_metadata)?;
         Plan::new(spec, &self.core.settings, purpose).map(drop)
     }
 
@@ -244,7 +249,7 @@ fn repeated(row: &TaskRow, request: &str) -> Result<Accepted, Error> {
     Ok(Accepted { task: row.id, message: None, after: 0 })
 }
 
-fn check_words(what: &str, words: &str) -> Result<(), Error> {
+pub(super) fn check_words(what: &str, words: &str) -> Result<(), Error> {
     if words.trim().is_empty() {
         return Err(Code::Invalid.because(format!("{what} is empty")));
     }

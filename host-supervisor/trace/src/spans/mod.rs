@@ -1,19 +1,27 @@
-//! Turns the events of one turn into spans. Pure: the same events always give the same spans.
+//! Turns the events of one turn or session into spans. Pure: the same events always give the same
+//! spans.
 //!
 //! ```text
-//! turn 1
-//! ├─ start_vm
-//! └─ invoke_agent coordinator
-//!    ├─ chat MODEL
-//!    └─ execute_tool task
-//!       ├─ invoke_agent worker-1
-//!       │  ├─ chat MODEL
-//!       │  └─ execute_tool execute
-//!       └─ merge worker-1
+//! turn 1                                    session
+//! ├─ queue                                  ├─ queue
+//! ├─ start_vm                               ├─ start_vm
+//! ├─ invoke_agent coordinator               ├─ execute_tool upload
+//! │  ├─ chat MODEL                          └─ execute_tool command
+//! │  └─ execute_tool task                      └─ egress HOST:PORT
+//! │     ├─ invoke_agent worker-1
+//! │     │  ├─ chat MODEL
+//! │     │  └─ execute_tool execute
+//! │     │     └─ deny HOST:PORT
+//! │     └─ merge worker-1
+//! └─ score reward
 //! ```
 
+mod agents;
+mod chats;
 mod fit;
 mod keys;
+mod marks;
+mod session;
 mod span;
 mod transcript;
 
@@ -22,224 +30,196 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use opentelemetry::trace::{SpanId, TraceId};
 use opentelemetry_sdk::trace::SpanData;
-use serde_json::Value;
 use skep_shared::{
-    event::{
-        AgentStarted, Event, Kind, MergeFinished, MessageAdded, ModelFinished, ModelStarted,
-        ToolFinished, ToolStarted, TurnFinished, TurnStarted, VmReady,
-    },
+    event::{Event, Kind, TraceContext},
     id::AgentId,
-    outcome::Outcome,
-    spec::BASIC_TOOLS,
 };
 
 use self::{
-    span::{Shape, Span},
-    transcript::Transcript,
+    agents::Agent,
+    chats::Chats,
+    span::{Parent, Shape, Span},
 };
 
-/// Model calls and tools that are open at once. More get no span.
+/// Model calls, tools and commands that are open at once. More get no span.
 const OPEN_STEPS: usize = 256;
 
-/// Delegating calls that are remembered, since a worker can start after its call has returned.
-const DELEGATIONS: usize = 1024;
+/// How much a trace holds.
+#[derive(Clone, Copy, Debug)]
+pub struct Detail {
+    /// Whether prompts, replies, commands and their output are in it.
+    pub content: bool,
+    /// Model calls, basic tools, commands and network decisions after these get no span.
+    pub max_steps: usize,
+}
 
-/// The trace of one turn, while it is built.
+/// Whether an event of this kind starts what is exported as one: a turn, a session or a score.
+pub fn begins(kind: &Kind) -> bool {
+    matches!(kind, Kind::TurnStarted(_) | Kind::SessionStarted(_) | Kind::ScoreRecorded(_))
+}
+
+/// Whether it is the last event of one.
+pub fn ends(kind: &Kind, is_first: bool) -> bool {
+    match kind {
+        Kind::TurnStarted(_) | Kind::SessionStarted(_) => false,
+        Kind::TurnFinished(_) | Kind::SessionFinished(_) => true,
+        _ => is_first,
+    }
+}
+
+/// A trace, from before its first event until after its last.
 pub struct Trace {
-    id: TraceId,
-    /// `None` once the turn has finished.
-    root: Option<Span>,
+    detail: Detail,
+    tree: Option<Box<Tree>>,
+    is_finished: bool,
+    /// That of the last event.
+    time: SystemTime,
+}
+
+/// The spans that are open.
+struct Tree {
+    root: Span,
+    /// When it left the queue.
+    admitted: SystemTime,
     agents: BTreeMap<AgentId, Agent>,
-    steps: Vec<Step>,
+    /// Under `None` are the model calls of commands.
+    chats: BTreeMap<Option<AgentId>, Chats>,
+    steps: Vec<(Step, Span)>,
     /// Ids and spans of delegating calls, newest first.
-    delegations: VecDeque<(String, SpanId)>,
+    delegations: VecDeque<(String, Parent)>,
     steps_left: usize,
     steps_omitted: u64,
 }
 
-struct Agent {
-    span: Span,
-    transcript: Transcript,
-    has_input: bool,
-    /// The call that started it, while that call is not in the journal yet.
-    awaited_call: Option<String>,
-}
-
-/// An open model call or tool.
-struct Step {
-    agent: AgentId,
-    /// `None` for a model call.
-    call: Option<String>,
-    span: Span,
+/// What the event that ends a step knows it by.
+#[derive(PartialEq)]
+enum Step {
+    Chat(Option<AgentId>),
+    Tool(AgentId, String),
+    /// A caller's command or transfer, with the `seq` of its start.
+    Call(u64),
 }
 
 impl Trace {
-    /// Model calls and basic tools after the first `max_steps` get no span.
-    pub fn new(event: &Event, turn: &TurnStarted, max_steps: usize) -> Self {
-        let id = span::trace_id(event);
-        let name = format!("turn {}", turn.turn);
-        let mut root = Span::new(id, SpanId::INVALID, event, Shape::Chain, &name);
-        root.content(keys::INPUT, &turn.prompt);
-        root.copy(event, &["task", "turn", "resumed", "model"]);
-        Self {
-            id,
-            root: Some(root),
-            agents: BTreeMap::new(),
-            steps: Vec::new(),
-            delegations: VecDeque::new(),
-            steps_left: max_steps,
-            steps_omitted: 0,
-        }
+    pub fn new(detail: Detail) -> Self {
+        Self { detail, tree: None, is_finished: false, time: SystemTime::UNIX_EPOCH }
     }
 
     pub fn is_finished(&self) -> bool {
-        self.root.is_none()
+        self.is_finished
     }
 
     /// The spans that end with `event`.
     pub fn add(&mut self, event: &Event) -> Vec<SpanData> {
-        let ended = match &event.kind {
-            Kind::TurnFinished(turn) => self.finish(turn),
-            _ => self.apply(event).into_iter().collect(),
+        self.time = event.time.into();
+        self.is_finished = ends(&event.kind, self.tree.is_none());
+        let ended = match (&mut self.tree, &event.kind) {
+            (Some(tree), _) => tree.apply(event),
+            (None, Kind::TurnStarted(turn)) => {
+                let (root, queue) = self.begin(event, &format!("turn {}", turn.turn), &turn.trace);
+                root.content(keys::INPUT, &turn.prompt);
+                root.copy(event, &["turn", "resumed", "model"]);
+                queue
+            }
+            (None, Kind::SessionStarted(session)) => self.begin(event, "session", &session.trace).1,
+            (None, Kind::ScoreRecorded(score)) => Some(marks::score(event, score)),
+            (None, _) => None,
         };
-        ended.into_iter().map(|span| span.end(event)).collect()
+        self.end(ended)
     }
 
+    /// The spans that are still open, when no more events will come.
+    pub fn abandon(&mut self) -> Vec<SpanData> {
+        if let Some(tree) = &mut self.tree {
+            tree.root.fail("interrupted", "the task was removed");
+        }
+        self.is_finished = true;
+        self.end(None)
+    }
+
+    /// The root, and the span of the wait that has just ended.
+    fn begin(
+        &mut self,
+        event: &Event,
+        name: &str,
+        context: &TraceContext,
+    ) -> (&mut Span, Option<Span>) {
+        let parent = Parent::caller(event.task, event.seq, context.traceparent);
+        let mut root = Span::new(parent, event, Shape::Chain, name);
+        root.copy(event, &["task"]);
+        root.annotate(&context.metadata);
+        let queue = context.queued_ms.map(|waited| {
+            let joined = self.time.checked_sub(Duration::from_millis(waited));
+            root.set_start(joined.unwrap_or(self.time));
+            marks::queue(event, &root)
+        });
+        let tree = self.tree.insert(Box::new(Tree {
+            root,
+            admitted: self.time,
+            agents: BTreeMap::new(),
+            chats: BTreeMap::new(),
+            steps: Vec::new(),
+            delegations: VecDeque::new(),
+            steps_left: self.detail.max_steps,
+            steps_omitted: 0,
+        }));
+        (&mut tree.root, queue)
+    }
+
+    fn end(&mut self, span: Option<Span>) -> Vec<SpanData> {
+        let rest = self.tree.take_if(|_| self.is_finished).into_iter().flat_map(|it| it.fell());
+        span.into_iter().chain(rest).map(|span| span.end(self.time, self.detail.content)).collect()
+    }
+}
+
+impl Tree {
     /// The span that `event` ends, if any. An event that fits nowhere is passed over.
     fn apply(&mut self, event: &Event) -> Option<Span> {
         match &event.kind {
-            Kind::VmReady(vm) => return self.vm(event, vm),
-            Kind::MergeFinished(merge) => return self.merge(event, merge),
+            Kind::VmReady(vm) => return Some(self.vm(event, vm)),
+            Kind::MergeFinished(merge) => return Some(self.merge(event, merge)),
+            Kind::EgressAllowed(egress) => return self.egress(event, egress, true),
+            Kind::EgressDenied(egress) => return self.egress(event, egress, false),
+            Kind::LimitHit(hit) => return self.limit(event, hit),
             Kind::AgentFinished(it) => return self.finish_agent(event.agent?, &it.outcome),
-            Kind::ModelFinished(model) => return self.finish_chat(event.agent?, model),
+            Kind::ModelFinished(model) => return self.finish_chat(event.agent, model),
             Kind::ToolFinished(tool) => return self.finish_tool(event.agent?, tool),
-            Kind::AgentStarted(agent) => self.start_agent(event, event.agent?, agent)?,
-            Kind::ModelStarted(model) => self.start_chat(event, event.agent?, model)?,
+            Kind::CommandFinished(command) => return self.finish_command(event, command),
+            Kind::TransferFinished(transfer) => return self.finish_transfer(event, transfer),
+            Kind::TurnFinished(turn) => self.root.conclude(&turn.outcome),
+            Kind::SessionFinished(session) => self.finish_session(event, session),
+            Kind::AgentStarted(agent) => self.start_agent(event, event.agent?, agent),
+            Kind::ModelStarted(model) => self.start_chat(event, model)?,
             Kind::ToolStarted(tool) => self.start_tool(event, event.agent?, tool)?,
+            Kind::CommandStarted(command) => self.start_command(event, command)?,
+            Kind::TransferStarted(transfer) => self.start_transfer(event, transfer)?,
             Kind::MessageAdded(message) => self.agents.get_mut(&event.agent?)?.hear(event, message),
-            Kind::EgressAllowed(_)
-            | Kind::EgressDenied(_)
-            | Kind::SecretUsed(_)
+            Kind::SecretUsed(_)
             | Kind::ApprovalRequested(_)
             | Kind::ApprovalDecided(_)
-            | Kind::ContextCompacted(_)
-            | Kind::LimitHit(_) => self.innermost(event.agent)?.note(event),
+            | Kind::ContextCompacted(_) => self.innermost(event.agent).note(event),
+            Kind::PortOpened(_) | Kind::CheckpointKept(_) | Kind::CheckpointRestored(_) => {
+                self.root.note(event);
+            }
             _ => {}
         }
         None
     }
 
-    fn finish(&mut self, turn: &TurnFinished) -> Vec<Span> {
-        let Some(mut root) = self.root.take() else { return Vec::new() };
-        root.conclude(&turn.outcome);
+    /// All open spans, with the root last.
+    fn fell(mut self) -> Vec<Span> {
         if self.steps_omitted > 0 {
-            root.count(keys::OMITTED_SPANS, self.steps_omitted);
+            self.root.count(keys::OMITTED_SPANS, self.steps_omitted);
         }
         // The journal finishes all that starts. This keeps every parent id good even if it did not.
-        let agents = std::mem::take(&mut self.agents).into_values().map(|agent| agent.span);
-        let mut spans: Vec<_> = self.steps.drain(..).map(|step| step.span).chain(agents).collect();
+        let agents = self.agents.into_values().map(|agent| agent.span);
+        let mut spans: Vec<_> = self.steps.into_iter().map(|(_, it)| it).chain(agents).collect();
         for span in &mut spans {
-            span.fail("interrupted", "the turn ended first");
+            span.fail("interrupted", "its turn or session ended first");
         }
-        spans.push(root);
+        spans.push(self.root);
         spans
-    }
-
-    fn vm(&self, event: &Event, vm: &VmReady) -> Option<Span> {
-        let root = self.root.as_ref()?;
-        let mut span = Span::new(self.id, root.id(), event, Shape::Chain, "start_vm");
-        let launch = SystemTime::from(event.time).checked_sub(Duration::from_millis(vm.boot_ms));
-        span.set_start(launch.unwrap_or(root.start()).max(root.start()));
-        span.copy(event, &["isolation", "image", "memory", "cpus", "kernel"]);
-        Some(span)
-    }
-
-    fn merge(&self, event: &Event, merge: &MergeFinished) -> Option<Span> {
-        let parent = self.delegation(&merge.call).or_else(|| self.span_of(event.agent))?;
-        let name = format!("merge {}", merge.worker);
-        let mut span = Span::new(self.id, parent, event, Shape::Chain, &name);
-        span.copy(event, &["status", "files", "file_count", "conflicts"]);
-        Some(span)
-    }
-
-    fn start_agent(&mut self, event: &Event, id: AgentId, started: &AgentStarted) -> Option<()> {
-        let caller = started.call.as_ref().and_then(|call| self.delegation(call));
-        let parent = caller.or_else(|| self.span_of(started.parent))?;
-        let name = id.to_string();
-        let mut span = Span::new(self.id, parent, event, Shape::Agent, &name);
-        span.set(keys::AGENT_NAME, name);
-        span.copy(event, &["subagent_type", "continues"]);
-        let awaited_call = started.call.clone().filter(|_| caller.is_none());
-        let agent =
-            Agent { span, transcript: Transcript::default(), has_input: false, awaited_call };
-        self.agents.entry(id).or_insert(agent);
-        Some(())
-    }
-
-    fn finish_agent(&mut self, id: AgentId, outcome: &Outcome) -> Option<Span> {
-        let Agent { mut span, awaited_call, .. } = self.agents.remove(&id)?;
-        if let Some(caller) = awaited_call.and_then(|call| self.delegation(&call)) {
-            span.set_parent(caller);
-        }
-        span.conclude(outcome);
-        Some(span)
-    }
-
-    fn start_chat(&mut self, event: &Event, agent: AgentId, model: &ModelStarted) -> Option<()> {
-        let transcript = &mut self.agents.get_mut(&agent)?.transcript;
-        let messages = transcript.request(model.repeated, &model.messages);
-        self.count_step()?;
-        let span = self.open(event, None, Shape::Chat, &model.model)?;
-        span.label(keys::REQUEST_MODEL, &*model.model);
-        span.label(keys::PROVIDER, &*model.provider);
-        span.label(keys::SYSTEM, &*model.provider);
-        span.set(keys::INPUT_MESSAGES, messages);
-        span.copy(event, &["step", "purpose"]);
-        Some(())
-    }
-
-    fn finish_chat(&mut self, agent: AgentId, model: &ModelFinished) -> Option<Span> {
-        let reason = model.response.finish_reason.as_deref();
-        let reply = self.agents.get_mut(&agent).zip(model.reply.as_ref());
-        let messages = reply.map(|(agent, reply)| agent.transcript.reply(&reply.into(), reason));
-        let mut span = self.close(agent, None)?;
-        if let Some(messages) = messages {
-            span.set(keys::OUTPUT_MESSAGES, messages);
-        }
-        span.conclude_chat(model);
-        Some(span)
-    }
-
-    fn start_tool(&mut self, event: &Event, agent: AgentId, tool: &ToolStarted) -> Option<()> {
-        let delegates = agent == AgentId::Coordinator && !BASIC_TOOLS.contains(&&*tool.tool);
-        if !delegates {
-            self.count_step()?;
-        }
-        let call = call_key(&tool.call);
-        let span = self.open(event, Some(call.clone()), Shape::Tool, &tool.tool)?;
-        span.label(keys::TOOL_NAME, &*tool.tool);
-        span.label(keys::TOOL_CALL, &*tool.call);
-        match &tool.arguments {
-            Value::String(text) => span.content(keys::INPUT, text),
-            arguments => span.set(keys::INPUT, fit::json(arguments).unwrap_or_default()),
-        }
-        if delegates {
-            let id = span.id();
-            self.delegations.truncate(DELEGATIONS - 1);
-            self.delegations.push_front((call, id));
-        }
-        Some(())
-    }
-
-    fn finish_tool(&mut self, agent: AgentId, tool: &ToolFinished) -> Option<Span> {
-        let mut span = self.close(agent, Some(call_key(&tool.call)))?;
-        span.content(keys::OUTPUT, &tool.result.text);
-        if tool.result.is_error {
-            span.fail("tool_error", &tool.result.text);
-        }
-        Some(span)
     }
 
     fn count_step(&mut self) -> Option<()> {
@@ -248,59 +228,36 @@ impl Trace {
         Some(())
     }
 
-    fn open(
-        &mut self,
-        event: &Event,
-        call: Option<String>,
-        shape: Shape,
-        subject: &str,
-    ) -> Option<&mut Span> {
+    fn open(&mut self, step: Step, span: Span) -> Option<&mut Span> {
         if self.steps.len() == OPEN_STEPS {
             self.steps_omitted += 1;
             return None;
         }
-        let span = Span::new(self.id, self.span_of(event.agent)?, event, shape, subject);
-        self.steps.push(Step { agent: event.agent?, call, span });
-        self.steps.last_mut().map(|step| &mut step.span)
+        self.steps.push((step, span));
+        self.steps.last_mut().map(|(_, span)| span)
     }
 
-    fn close(&mut self, agent: AgentId, call: Option<String>) -> Option<Span> {
-        let index = self.steps.iter().position(|step| step.agent == agent && step.call == call)?;
-        Some(self.steps.remove(index).span)
+    fn close(&mut self, step: &Step) -> Option<Span> {
+        let index = self.steps.iter().position(|(open, _)| open == step)?;
+        Some(self.steps.remove(index).1)
     }
 
-    /// The latest delegating call with this id. Ids are unique only within a step.
-    fn delegation(&self, call: &str) -> Option<SpanId> {
-        let call = call_key(call);
-        self.delegations.iter().find(|(id, _)| *id == call).map(|&(_, span)| span)
-    }
-
-    /// The span of `agent` while it runs, or else the turn's.
-    fn span_of(&self, agent: Option<AgentId>) -> Option<SpanId> {
+    /// The span of `agent` while it runs, or else the root.
+    fn span_of(&self, agent: Option<AgentId>) -> Parent {
         let agent = agent.and_then(|agent| self.agents.get(&agent));
-        agent.map(|agent| &agent.span).or(self.root.as_ref()).map(Span::id)
+        agent.map_or(&self.root, |agent| &agent.span).as_parent()
     }
 
-    /// The tool that `agent` is running, or else the agent, or else the turn.
-    fn innermost(&mut self, agent: Option<AgentId>) -> Option<&mut Span> {
-        let tool = self.steps.iter_mut().rfind(|it| Some(it.agent) == agent && it.call.is_some());
+    /// The tool that `agent` is running or the one command of a caller, or else the agent, or else
+    /// the root.
+    fn innermost(&mut self, agent: Option<AgentId>) -> &mut Span {
+        let calls = self.steps.iter().filter(|(step, _)| matches!(step, Step::Call(_))).count();
+        let step = self.steps.iter_mut().rfind(|(step, _)| match step {
+            Step::Tool(owner, _) => Some(*owner) == agent,
+            Step::Call(_) => calls == 1,
+            Step::Chat(_) => false,
+        });
         let agent = agent.and_then(|agent| self.agents.get_mut(&agent));
-        tool.map(|it| &mut it.span).or(agent.map(|it| &mut it.span)).or(self.root.as_mut())
+        step.map(|(_, span)| span).or(agent.map(|it| &mut it.span)).unwrap_or(&mut self.root)
     }
-}
-
-impl Agent {
-    /// An agent's first message is its input. Later ones steer it.
-    fn hear(&mut self, event: &Event, message: &MessageAdded) {
-        if std::mem::replace(&mut self.has_input, true) {
-            self.span.note(event);
-        } else {
-            self.span.content(keys::INPUT, &message.text);
-        }
-    }
-}
-
-/// The guest chooses a call's id, and so its length.
-fn call_key(call: &str) -> String {
-    fit::text(call, fit::NAME_BYTES)
 }

@@ -1,13 +1,13 @@
-//! How spans reach collectors that are slow, strict or down.
+//! How spans reach collectors that are slow or strict.
 
 use std::time::Duration;
 
-use tokio::{net::TcpListener, time::timeout};
+use serde_json::json;
+use tokio::net::TcpListener;
 
 use crate::{
-    PATIENCE, Task,
+    Task,
     collector::{Collector, attribute},
-    tracer,
 };
 
 #[tokio::test]
@@ -23,7 +23,7 @@ async fn a_huge_result_is_capped_and_nothing_is_lost_to_a_size_limit() {
     let strict = Collector::start(|_, bytes| if bytes > 1_000_000 { 400 } else { 200 }).await;
     let stricter = Collector::start(|_, bytes| if bytes > 100_000 { 413 } else { 200 }).await;
     for collector in [strict, stricter] {
-        task.export(&collector.tracer(), 0).await.unwrap();
+        task.send(task.tracer(&collector.url)).await.unwrap();
         assert_eq!(collector.spans().len(), 53);
         assert!(attribute(&collector.span("execute_tool ls"), "output.value").contains("omitted"));
     }
@@ -32,10 +32,10 @@ async fn a_huge_result_is_capped_and_nothing_is_lost_to_a_size_limit() {
 #[tokio::test]
 async fn spans_arrive_while_the_turn_runs_and_after_a_passing_failure() {
     let task = Task::start().await;
-    let mut collector = Collector::start(|request, _| if request < 2 { 503 } else { 200 }).await;
-    collector.tracer().follow(task.journal.clone(), task.id, 0);
+    let collector = Collector::start(|request, _| if request < 2 { 503 } else { 200 }).await;
+    task.tracer(&collector.url).follow(task.id, 1);
     task.run_tool("done").await;
-    timeout(PATIENCE, collector.accepted.changed()).await.unwrap().unwrap();
+    collector.reaches(1).await;
     assert_eq!(collector.spans()[0].name, "execute_tool ls");
 }
 
@@ -44,16 +44,26 @@ async fn each_destination_gets_the_trace_and_only_its_own_key() {
     let task = Task::start().await;
     task.complete().await;
     let (otlp, smith) = (Collector::start(|_, _| 200).await, Collector::start(|_, _| 200).await);
-    let tracer = tracer(&[
-        ("OTEL_EXPORTER_OTLP_ENDPOINT", &otlp.url),
-        ("OTEL_EXPORTER_OTLP_HEADERS", "Authorization=Basic%20a==, x-team = b"),
-        ("LANGSMITH_TRACING", "true"),
-        ("LANGSMITH_ENDPOINT", &smith.url),
-        ("LANGSMITH_API_KEY", "key"),
-        ("LANGSMITH_PROJECT", "my project"),
-    ]);
-    task.export(&tracer, 0).await.unwrap();
-    assert_eq!(otlp.spans(), smith.spans());
+    let third = Collector::start(|_, _| 200).await;
+    let tables =
+        json!({ "third": { "endpoint": format!("{}/in", third.url), "headers_env": "THIRD" } });
+    let tracer = task.tracer_with(
+        tables,
+        &[
+            ("THIRD", "x-token=c"),
+            ("OTEL_EXPORTER_OTLP_ENDPOINT", &otlp.url),
+            ("OTEL_EXPORTER_OTLP_HEADERS", "Authorization=Basic%20a==, x-team = b"),
+            ("LANGSMITH_TRACING", "true"),
+            ("LANGSMITH_ENDPOINT", &smith.url),
+            ("LANGSMITH_API_KEY", "key"),
+            ("LANGSMITH_PROJECT", "my project"),
+        ],
+    );
+    task.send(tracer).await.unwrap();
+    assert_eq!([smith.spans(), third.spans()], [otlp.spans(), otlp.spans()]);
+    let third = &third.accepted.borrow()[0];
+    assert_eq!((third.uri.path(), third.headers["x-token"].as_bytes()), ("/in", &b"c"[..]));
+    assert!(!third.headers.contains_key("x-api-key") && !third.headers.contains_key("x-team"));
 
     let (otlp, smith) = (&otlp.accepted.borrow()[0], &smith.accepted.borrow()[0]);
     assert_eq!([otlp.uri.path(), smith.uri.path()], ["/v1/traces", "/otel/v1/traces"]);
@@ -65,28 +75,30 @@ async fn each_destination_gets_the_trace_and_only_its_own_key() {
 }
 
 #[tokio::test]
-async fn a_flush_says_what_was_refused() {
+async fn a_flush_says_what_was_refused_and_that_is_not_sent_again() {
     let task = Task::start().await;
     task.complete().await;
-    let collector = Collector::start(|_, _| 401).await;
-    let error = task.export(&collector.tracer(), 0).await.unwrap_err().to_string();
-    assert!(error.contains(&format!("2 span(s) did not reach {}", collector.url)), "{error}");
-    assert!(error.contains("401"), "{error}");
+    let collector = Collector::start(|_, _| 422).await;
+    let error = task.send(task.tracer(&collector.url)).await.unwrap_err();
+    assert!(error.contains(&format!("{} refused 2 span(s) (422", collector.url)), "{error}");
+    assert_eq!(task.tracer(&collector.url).standings()[0].owed, 0);
 }
 
 #[tokio::test]
 async fn a_silent_collector_holds_up_neither_the_task_nor_the_exit() {
+    let task = Task::start().await;
     let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", silent.local_addr().unwrap());
-    let tracer =
-        tracer(&[("OTEL_EXPORTER_OTLP_ENDPOINT", &url), ("OTEL_EXPORTER_OTLP_TIMEOUT", "0")]);
-    let task = Task::start().await;
-    tracer.follow(task.journal.clone(), task.id, 0);
+    let tracer = task.tracer_with(
+        json!({}),
+        &[("OTEL_EXPORTER_OTLP_ENDPOINT", &url), ("OTEL_EXPORTER_OTLP_TIMEOUT", "0")],
+    );
+    tracer.follow(task.id, 1);
     task.run_tool("done").await;
     let _held = silent.accept().await.unwrap();
     task.complete().await;
     let error = tracer.flush(Duration::ZERO).await.unwrap_err().to_string();
-    assert!(error.contains("1 turn(s) had not reached"), "{error}");
+    assert!(error.contains("did not answer in time"), "{error}");
 }
 
 /// The exporter reads this variable by itself, so the test above needs a process that has it.

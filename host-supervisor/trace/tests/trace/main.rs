@@ -2,12 +2,18 @@
 #![cfg(test)]
 
 mod collector;
+mod content;
 mod delivery;
+mod grpc;
+mod langsmith;
+mod outage;
+mod session;
 mod shape;
 
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use skep_egress::Outbound;
 use skep_journal::{Journal, NewTask};
 use skep_shared::{event::Source, id::TaskId};
 use skep_trace::Tracer;
@@ -20,12 +26,18 @@ const PATIENCE: Duration = Duration::from_secs(60);
 struct Task {
     journal: Journal,
     id: TaskId,
-    _folder: TempDir,
+    folder: TempDir,
 }
 
 impl Task {
     /// A task whose coordinator has just started.
     async fn start() -> Self {
+        let task = Self::new().await;
+        task.start_turn(false).await;
+        task
+    }
+
+    async fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
         let journal = Journal::open(&folder.path().join("journal")).unwrap();
         let id = TaskId::from_bits(0xabc);
@@ -38,9 +50,7 @@ impl Task {
             history: None,
         };
         journal.create(new).await.unwrap();
-        let task = Self { journal, id, _folder: folder };
-        task.start_turn(false).await;
-        task
+        Self { journal, id, folder }
     }
 
     async fn start_turn(&self, resumed: bool) {
@@ -70,6 +80,22 @@ impl Task {
         self.finish_tool("coordinator", "call", result).await;
     }
 
+    /// A model call that repeats some messages and adds one. It fails unless it has a `reply`.
+    async fn chat(&self, agent: &str, repeated: usize, new: &str, reply: Option<&str>) {
+        let started = json!({
+            "model": "m", "provider": "openai", "step": 1, "purpose": "step",
+            "repeated": repeated, "messages": [message("user", new)],
+        });
+        self.record(agent, "model.started", started).await;
+        let finished = json!({
+            "model": "m", "step": 1, "purpose": "step", "finish_reason": "stop",
+            "usage": { "input_tokens": 7, "output_tokens": 2, "cache_read_tokens": 4, "cost": 0.5 },
+            "first_token_ms": 250, "reply": reply.map(|text| json!({ "text": text })),
+            "error": reply.is_none().then(|| format!("cannot answer {new}")),
+        });
+        self.record(agent, "model.finished", finished).await;
+    }
+
     async fn finish_agent(&self, agent: &str) {
         self.record(agent, "agent.finished", json!({ "status": "completed", "answer": "3" })).await;
     }
@@ -83,20 +109,39 @@ impl Task {
         self.finish_turn("completed").await;
     }
 
-    async fn export(&self, tracer: &Tracer, after: u64) -> Result<(), skep_trace::Error> {
-        tracer.follow(self.journal.clone(), self.id, after);
-        tracer.flush(PATIENCE).await
+    /// What a process with these `[traces.NAME]` tables and variables has.
+    fn tracer_with(&self, tables: Value, variables: &[(&str, &str)]) -> Tracer {
+        let env = |name: &str| variables.iter().find(|it| it.0 == name).map(|it| it.1.to_owned());
+        let (tables, outbound) = (serde_json::from_value(tables), Outbound::from_env(&env));
+        let cursors = self.folder.path().join("traces");
+        let secrets = |spec: &Value| serde_json::from_value(spec.clone()).unwrap_or_default();
+        Tracer::open(&tables.unwrap(), &env, &outbound.unwrap(), &self.journal, &cursors, secrets)
+            .unwrap()
     }
 
-    /// A collector that has been sent the first turn.
+    /// Here a task's spec is just the list of its secrets.
+    async fn give_secrets(&self, secrets: &[&str]) {
+        self.journal.set_spec(self.id, json!(secrets)).await.unwrap();
+    }
+
+    fn tracer(&self, url: &str) -> Tracer {
+        self.tracer_with(json!({}), &[("OTEL_EXPORTER_OTLP_ENDPOINT", url)])
+    }
+
+    /// Follows the first trace, and exits.
+    async fn send(&self, tracer: Tracer) -> Result<(), String> {
+        tracer.follow(self.id, 1);
+        tracer.flush(PATIENCE).await.map_err(|error| error.to_string())
+    }
+
+    /// A collector that has been sent all of the task.
     async fn collected(&self) -> Collector {
         let collector = Collector::start(|_, _| 200).await;
-        self.export(&collector.tracer(), 0).await.unwrap();
+        self.tracer(&collector.url).export(self.id).await.unwrap();
         collector
     }
 }
 
-fn tracer(variables: &[(&str, &str)]) -> Tracer {
-    let lookup = |name: &str| variables.iter().find(|it| it.0 == name).map(|it| it.1.to_owned());
-    Tracer::from_variables(lookup).unwrap().unwrap()
+fn message(role: &str, content: &str) -> Value {
+    json!({ "role": role, "parts": [{ "type": "text", "content": content }] })
 }

@@ -1,28 +1,12 @@
 //! What a trace holds.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{
     Task,
-    collector::{Collector, attribute},
+    collector::{CALLER, TRACEPARENT, attribute, json},
+    message,
 };
-
-fn message(role: &str, content: &str) -> Value {
-    json!({ "role": role, "parts": [{ "type": "text", "content": content }] })
-}
-
-async fn chat(task: &Task, agent: &str, repeated: usize, new: &str, reply: &str) {
-    let started = json!({
-        "model": "m", "provider": "openai", "step": 1, "purpose": "step",
-        "repeated": repeated, "messages": [message("user", new)],
-    });
-    task.record(agent, "model.started", started).await;
-    let finished = json!({
-        "model": "m", "step": 1, "purpose": "step", "finish_reason": "stop",
-        "usage": { "input_tokens": 7, "output_tokens": 2 }, "reply": { "text": reply },
-    });
-    task.record(agent, "model.finished", finished).await;
-}
 
 async fn start_worker(task: &Task, worker: &str, call: &str) {
     task.record(worker, "agent.started", json!({ "parent": "coordinator", "call": call })).await;
@@ -30,7 +14,11 @@ async fn start_worker(task: &Task, worker: &str, call: &str) {
 
 #[tokio::test]
 async fn a_turn_is_one_nested_trace() {
-    let task = Task::start().await;
+    let task = Task::new().await;
+    let turn =
+        json!({ "turn": 1, "prompt": "Count", "resumed": false, "model": "m", "queued_ms": 1500 });
+    task.record("", "turn.started", turn).await;
+    task.record("coordinator", "agent.started", json!({})).await;
     let vm = json!({
         "isolation": "emulated", "confinement": [], "image": "i", "memory": 1, "cpus": 1,
         "boot_ms": 60_000, "kernel": "6", "interfaces": [],
@@ -40,15 +28,17 @@ async fn a_turn_is_one_nested_trace() {
     start_worker(&task, "worker-1", "a").await;
     task.record("worker-1", "message.added", json!({ "from": "coordinator", "text": "Part" }))
         .await;
-    chat(&task, "worker-1", 0, "Part", "Running").await;
+    task.chat("worker-1", 0, "Part", None).await;
+    task.chat("worker-1", 0, "Part", Some("Running")).await;
     task.start_tool("worker-1", "execute", "a").await;
     task.record("worker-1", "egress.denied", json!({ "host": "h", "port": 1, "reason": "r" }))
         .await;
+    task.record("worker-1", "limit.hit", json!({ "limit": "memory", "message": "killed" })).await;
     task.finish_tool("worker-1", "a", "output").await;
     task.finish_agent("worker-1").await;
     let merge = json!({
         "worker": "worker-1", "call": "a", "status": "merged",
-        "files": ["f"], "file_count": 1, "conflicts": [],
+        "files": ["f"], "file_count": 1, "added": 3, "removed": 2, "conflicts": [],
     });
     task.record("coordinator", "merge.finished", merge).await;
     task.finish_tool("coordinator", "a", "merged").await;
@@ -56,8 +46,12 @@ async fn a_turn_is_one_nested_trace() {
 
     let collector = task.collected().await;
     let nesting = [
+        "queue < turn 1",
         "start_vm < turn 1",
         "chat m < invoke_agent worker-1",
+        "chat m < invoke_agent worker-1",
+        "deny h:1 < execute_tool execute",
+        "limit memory < execute_tool execute",
         "execute_tool execute < invoke_agent worker-1",
         "invoke_agent worker-1 < execute_tool task",
         "merge worker-1 < execute_tool task",
@@ -79,6 +73,12 @@ async fn a_turn_is_one_nested_trace() {
         ("chat m", "langsmith.span.kind", "llm"),
         ("chat m", "gen_ai.system", "openai"),
         ("chat m", "gen_ai.usage.input_tokens", "7"),
+        ("chat m", "gen_ai.response.time_to_first_chunk", "0.25"),
+        ("chat m", "skep.cost", "0.5"),
+        ("chat m", "skep.attempt", "2"),
+        ("deny h:1", "error.type", "denied"),
+        ("merge worker-1", "skep.added", "3"),
+        ("merge worker-1", "skep.removed", "2"),
         ("execute_tool execute", "input.value", r#"{"path":"."}"#),
         ("execute_tool execute", "output.value", "output"),
         ("merge worker-1", "skep.files", r#"["f"]"#),
@@ -86,6 +86,35 @@ async fn a_turn_is_one_nested_trace() {
         assert_eq!(attribute(&collector.span(span), key), value);
     }
     assert_eq!(collector.span("execute_tool execute").events[0].name, "egress.denied");
+    let queue = collector.span("queue");
+    assert_eq!(queue.end_time_unix_nano - root.start_time_unix_nano, 1_500_000_000);
+    assert_eq!(collector.span("start_vm").start_time_unix_nano, queue.end_time_unix_nano);
+}
+
+#[tokio::test]
+async fn a_callers_span_is_the_parent_and_a_score_joins_the_trace() {
+    for traceparent in [None, Some(TRACEPARENT)] {
+        let task = Task::new().await;
+        let turn = json!({
+            "turn": 1, "prompt": "Count", "resumed": false, "model": "m",
+            "traceparent": traceparent, "metadata": { "trial": 7 },
+        });
+        task.record("", "turn.started", turn).await;
+        task.finish_turn("completed").await;
+        let score = json!({
+            "name": "reward", "value": 0.75, "of": 1, "traceparent": traceparent, "by": "a",
+        });
+        task.record("", "score.recorded", score).await;
+
+        let collector = task.collected().await;
+        assert_eq!(collector.nesting(), ["score reward < turn 1"]);
+        let (root, score) = (collector.span("turn 1"), collector.span("score reward"));
+        assert_eq!(root.parent_span_id == CALLER, traceparent.is_some());
+        assert_eq!(root.trace_id == [0x11; 16], traceparent.is_some());
+        assert_eq!(score.trace_id, root.trace_id);
+        assert_eq!(json(&root, "metadata")["trial"], 7);
+        assert_eq!(attribute(&score, "skep.value"), "0.75");
+    }
 }
 
 #[tokio::test]
@@ -111,13 +140,13 @@ async fn a_worker_finds_its_call_whether_it_starts_before_or_after_it() {
 #[tokio::test]
 async fn a_request_shows_the_messages_that_it_repeats() {
     let task = Task::start().await;
-    chat(&task, "coordinator", 0, "one", "two").await;
-    chat(&task, "coordinator", 2, "three", "dropped").await;
-    chat(&task, "coordinator", 3, "four", &"é".repeat(100_000)).await;
+    task.chat("coordinator", 0, "one", Some("two")).await;
+    task.chat("coordinator", 2, "three", Some("dropped")).await;
+    task.chat("coordinator", 3, "four", Some(&"é".repeat(100_000))).await;
     task.complete().await;
 
     let span = task.collected().await.span("chat m");
-    let parsed = |key| serde_json::from_str::<Value>(&attribute(&span, key)).unwrap();
+    let parsed = |key| json(&span, key);
     let expected = [("user", "one"), ("assistant", "two"), ("user", "three"), ("user", "four")];
     assert_eq!(parsed("gen_ai.input.messages"), json!(expected.map(|it| message(it.0, it.1))));
     let reply = &parsed("gen_ai.output.messages")[0]["parts"][0]["content"];
@@ -128,16 +157,13 @@ async fn a_request_shows_the_messages_that_it_repeats() {
 async fn an_interrupted_turn_ends_in_errors_and_its_resumption_is_a_new_trace() {
     let task = Task::start().await;
     task.start_tool("coordinator", "execute", "a").await;
-    let interruption = task.finish_turn("interrupted").await;
+    task.finish_turn("interrupted").await;
     task.start_turn(true).await;
     task.complete().await;
 
-    let first = task.collected().await;
-    assert_eq!(first.nesting().len(), 2);
-    assert!(first.spans().iter().all(|span| attribute(span, "error.type") == "interrupted"));
-    assert_eq!(task.collected().await.spans(), first.spans());
-
-    let second = Collector::start(|_, _| 200).await;
-    task.export(&second.tracer(), interruption).await.unwrap();
-    assert_ne!(second.span("turn 1").trace_id, first.span("turn 1").trace_id);
+    let spans = task.collected().await.spans();
+    let (first, second) = spans.split_at(3);
+    assert!(first.iter().all(|span| attribute(span, "error.type") == "interrupted"));
+    assert!(first.iter().all(|span| span.trace_id != second[1].trace_id));
+    assert_eq!(task.collected().await.spans(), spans);
 }

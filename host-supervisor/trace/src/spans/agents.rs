@@ -1,0 +1,97 @@
+//! The spans of agents and their tools.
+
+use skep_shared::{
+    event::{AgentStarted, Event, MessageAdded, ToolFinished, ToolStarted},
+    id::AgentId,
+    outcome::Outcome,
+    spec::BASIC_TOOLS,
+};
+
+use super::{Parent, Shape, Span, Step, Tree, fit, keys};
+
+/// Delegating calls that are remembered, since a worker can start after its call has returned.
+const DELEGATIONS: usize = 1024;
+
+pub(super) struct Agent {
+    pub span: Span,
+    has_input: bool,
+    /// The call that started it, while that call is not in the journal yet.
+    awaited_call: Option<String>,
+}
+
+impl Tree {
+    pub(super) fn start_agent(&mut self, event: &Event, id: AgentId, started: &AgentStarted) {
+        let caller = started.call.as_ref().and_then(|call| self.delegation(call));
+        let parent = caller.unwrap_or_else(|| self.span_of(started.parent));
+        let name = id.to_string();
+        let mut span = Span::new(parent, event, Shape::Agent, &name);
+        span.set(keys::AGENT_NAME, name);
+        span.copy(event, &["subagent_type", "continues"]);
+        let awaited_call = started.call.clone().filter(|_| caller.is_none());
+        self.agents.entry(id).or_insert(Agent { span, has_input: false, awaited_call });
+    }
+
+    pub(super) fn finish_agent(&mut self, id: AgentId, outcome: &Outcome) -> Option<Span> {
+        self.chats.remove(&Some(id));
+        let Agent { mut span, awaited_call, .. } = self.agents.remove(&id)?;
+        if let Some(caller) = awaited_call.and_then(|call| self.delegation(&call)) {
+            span.set_parent(caller);
+        }
+        span.conclude(outcome);
+        Some(span)
+    }
+
+    pub(super) fn start_tool(
+        &mut self,
+        event: &Event,
+        agent: AgentId,
+        tool: &ToolStarted,
+    ) -> Option<()> {
+        let delegates = agent == AgentId::Coordinator && !BASIC_TOOLS.contains(&&*tool.tool);
+        if !delegates {
+            self.count_step()?;
+        }
+        let call = call_key(&tool.call);
+        let span = Span::new(self.span_of(event.agent), event, Shape::Tool, &tool.tool);
+        let span = self.open(Step::Tool(agent, call.clone()), span)?;
+        span.label(keys::TOOL_CALL, &*tool.call);
+        span.input(&tool.arguments);
+        if delegates {
+            let parent = span.as_parent();
+            self.delegations.truncate(DELEGATIONS - 1);
+            self.delegations.push_front((call, parent));
+        }
+        Some(())
+    }
+
+    pub(super) fn finish_tool(&mut self, agent: AgentId, tool: &ToolFinished) -> Option<Span> {
+        let mut span = self.close(&Step::Tool(agent, call_key(&tool.call)))?;
+        span.content(keys::OUTPUT, &tool.result.text);
+        if tool.result.is_error {
+            span.fail("tool_error", &tool.result.text);
+        }
+        Some(span)
+    }
+
+    /// The latest delegating call with this id. Ids are unique only within a step.
+    pub(super) fn delegation(&self, call: &str) -> Option<Parent> {
+        let call = call_key(call);
+        self.delegations.iter().find(|(id, _)| *id == call).map(|&(_, span)| span)
+    }
+}
+
+impl Agent {
+    /// An agent's first message is its input. Later ones steer it.
+    pub fn hear(&mut self, event: &Event, message: &MessageAdded) {
+        if std::mem::replace(&mut self.has_input, true) {
+            self.span.note(event);
+        } else {
+            self.span.content(keys::INPUT, &message.text);
+        }
+    }
+}
+
+/// The guest chooses a call's id, and so its length.
+fn call_key(call: &str) -> String {
+    fit::text(call, fit::NAME_BYTES)
+}

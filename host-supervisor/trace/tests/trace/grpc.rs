@@ -1,0 +1,125 @@
+//! OTLP over gRPC. tests/peers/phoenix also sends to a server that is not of our making.
+
+use std::sync::{Arc, Mutex};
+
+use axum::http::{HeaderMap, Response, request::Parts};
+use bytes::{Buf, Bytes};
+use opentelemetry_proto::tonic::trace::v1::Span;
+use rustls::{ServerConfig, pki_types::PrivateKeyDer};
+use serde_json::json;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpListener,
+};
+use tokio_rustls::TlsAcceptor;
+
+use crate::{Task, collector::decode};
+
+const LARGEST: usize = 100_000;
+
+type Calls = Arc<Mutex<Vec<(Parts, Vec<Span>)>>>;
+
+/// A receiver that wants a key, and refuses large messages in the words of gRPC's own servers.
+async fn receiver(tls: Option<TlsAcceptor>) -> (u16, Calls) {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let (port, calls) = (listener.local_addr().unwrap().port(), Calls::default());
+    let taken = Arc::clone(&calls);
+    tokio::spawn(async move {
+        while let Ok((stream, _)) = listener.accept().await {
+            match &tls {
+                None => serve(stream, &taken).await,
+                Some(tls) => {
+                    let Ok(stream) = tls.accept(stream).await else { continue };
+                    assert_eq!(stream.get_ref().1.alpn_protocol(), Some(&b"h2"[..]));
+                    serve(stream, &taken).await;
+                }
+            }
+        }
+    });
+    (port, calls)
+}
+
+async fn serve(stream: impl AsyncRead + AsyncWrite + Unpin, calls: &Calls) {
+    let mut connection = h2::server::handshake(stream).await.unwrap();
+    let (request, mut respond) = connection.accept().await.unwrap().unwrap();
+    let answer = async {
+        let ((head, mut body), mut message) = (request.into_parts(), Vec::new());
+        while let Some(chunk) = body.data().await.transpose().unwrap() {
+            body.flow_control().release_capacity(chunk.len()).unwrap();
+            message.extend(chunk);
+        }
+        let mut message = Bytes::from(message);
+        assert_eq!((message.get_u8(), message.get_u32() as usize), (0, message.len()));
+
+        let response = Response::builder().header("content-type", "application/grpc");
+        if message.len() > LARGEST || !head.headers.contains_key("api-key") {
+            let (status, words) = match message.len() > LARGEST {
+                true => ("8", "grpc: received message larger than max"),
+                false => ("16", "no key"),
+            };
+            let response = response.header("grpc-status", status).header("grpc-message", words);
+            respond.send_response(response.body(()).unwrap(), true).unwrap();
+            return;
+        }
+        calls.lock().unwrap().push((head, decode(message)));
+        let mut reply = respond.send_response(response.body(()).unwrap(), false).unwrap();
+        reply.send_data(Bytes::from_static(&[0; 5]), false).unwrap();
+        let trailers = [("grpc-status".parse().unwrap(), "0".parse().unwrap())];
+        reply.send_trailers(HeaderMap::from_iter(trailers)).unwrap();
+    };
+    tokio::join!(answer, connection.accept());
+}
+
+#[tokio::test]
+async fn a_trace_arrives_whole_once_the_key_is_right() {
+    let task = Task::start().await;
+    for _ in 0..10 {
+        task.run_tool(&"x".repeat(30_000)).await;
+    }
+    task.complete().await;
+    let (port, calls) = receiver(None).await;
+    let url = format!("http://127.0.0.1:{port}");
+    let tracer = |headers| {
+        let protocol = ("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc");
+        let headers = ("OTEL_EXPORTER_OTLP_HEADERS", headers);
+        task.tracer_with(json!({}), &[("OTEL_EXPORTER_OTLP_ENDPOINT", &url), protocol, headers])
+    };
+    let error = task.send(tracer("")).await.unwrap_err();
+    assert!(error.contains("gRPC status 16"), "{error}");
+    task.send(tracer("api-key=k")).await.unwrap();
+
+    let (expected, calls) = (task.collected().await.spans(), calls.lock().unwrap());
+    assert_eq!(calls.iter().flat_map(|call| call.1.clone()).collect::<Vec<_>>(), expected);
+    let head = &calls[0].0;
+    assert_eq!(head.uri.path(), "/opentelemetry.proto.collector.trace.v1.TraceService/Export");
+    assert_eq!(
+        [&head.headers["content-type"], &head.headers["te"]],
+        ["application/grpc", "trailers"]
+    );
+}
+
+#[tokio::test]
+async fn tls_is_verified() {
+    let task = Task::start().await;
+    task.complete().await;
+    let identity = || rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let (own, other) = (identity(), identity());
+    let key = PrivateKeyDer::try_from(own.signing_key.serialize_der()).unwrap();
+    let config = ServerConfig::builder_with_provider(skep_egress::trust::provider());
+    let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+    let mut config = config.with_single_cert(vec![own.cert.der().clone()], key).unwrap();
+    config.alpn_protocols = vec![b"h2".to_vec()];
+    let (port, calls) = receiver(Some(Arc::new(config).into())).await;
+
+    let endpoint = format!("https://127.0.0.1:{port}");
+    let tables = json!({ "a": { "endpoint": endpoint, "protocol": "grpc", "headers_env": "H" } });
+    let trusted = task.folder.path().join("trusted.pem");
+    let variables = [("H", "api-key=k"), ("SSL_CERT_FILE", trusted.to_str().unwrap())];
+    std::fs::write(&trusted, other.cert.pem()).unwrap();
+    let error = task.send(task.tracer_with(tables.clone(), &variables)).await.unwrap_err();
+    assert!(error.contains("certificate"), "{error}");
+
+    std::fs::write(&trusted, own.cert.pem()).unwrap();
+    task.send(task.tracer_with(tables, &variables)).await.unwrap();
+    assert_eq!(calls.lock().unwrap()[0].1.len(), 2);
+}
