@@ -7,10 +7,9 @@ use rustix::time::{ClockId, Timespec};
 use skep_shared::{
     control::{Answer, Begin, Command, Opening, Turn},
     frame::{self, Caps, Reader, Writer},
-    id::SnapshotId,
     link::Hello,
 };
-use tokio::io::{AsyncReadExt, ReadHalf, WriteHalf};
+use tokio::io::{AsyncReadExt, DuplexStream, ReadHalf, WriteHalf};
 use tokio_util::io::{StreamReader, SyncIoBridge};
 use tokio_vsock::VsockStream;
 
@@ -72,10 +71,12 @@ impl Control {
                 return self.turn(disk, *turn).await.map(|()| cell::network::make_ahead());
             }
             Command::Open(opening) => return self.session(disk, &opening).await,
-            Command::Dial | Command::Save | Command::Close => {
+            Command::Dial | Command::Save | Command::Layer { .. } | Command::Close => {
                 Err(Error::Refused("no session is open".to_owned()))
             }
-            Command::Export(snapshot) => return self.export(snapshot).await,
+            Command::Export(snapshot) => {
+                return self.stream(move |out| disk::transfer::export(snapshot, out)).await;
+            }
             // Both crossed the end of their turn, and a `Prune` deletes what is not needed.
             Command::Stop(_) | Command::Forget(_) => return Ok(()),
             Command::Begin(_) if self.claimed => {
@@ -149,6 +150,9 @@ impl Control {
                 Command::Dial => session.dial().await?,
                 Command::Save => self.answer(session.save().await).await?,
                 Command::Forget(snapshots) => site.forget(snapshots),
+                Command::Layer { since, until } => {
+                    self.stream(move |out| disk::oci::export(since, until, out)).await?
+                }
                 Command::Close => return Ok(session.close().await),
                 _ => return Err(Error::Refused("a command arrived during a session".to_owned())),
             }
@@ -172,10 +176,14 @@ impl Control {
         }
     }
 
-    async fn export(&mut self, snapshot: SnapshotId) -> Result<()> {
+    /// Answers with what `write` writes on a thread of its own.
+    async fn stream(
+        &mut self,
+        write: impl FnOnce(SyncIoBridge<DuplexStream>) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
         let (sink, source) = tokio::io::duplex(ARCHIVE_BUFFER);
         let sink = SyncIoBridge::new(sink);
-        let written = tokio::task::spawn_blocking(move || disk::transfer::export(snapshot, sink));
+        let written = tokio::task::spawn_blocking(move || write(sink));
         // The stream ends with the writer's verdict, so a cut archive never passes as whole.
         let verdict = StreamReader::new(stream::once(async {
             written.await?.map(|()| &b""[..]).map_err(io::Error::other)

@@ -42,7 +42,7 @@ impl Session {
         let pair = || UnixStream::pair().and_then(|(ours, theirs)| Ok((ours, theirs.into_std()?)));
         let (links, theirs) = pair().context("make the runner's socket")?;
         let (process, mut socket) = Process::start_runner(&files, theirs.into()).await?;
-        Writer::new(&mut socket).send(&site.env).await?;
+        Writer::new(&mut socket).send(&(&site.env, &site.stance)).await?;
         Ok(Self { number: opening.session, files, process, links, socket })
     }
 

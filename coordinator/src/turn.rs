@@ -28,6 +28,7 @@ pub async fn run(site: &Arc<Site>, mut turn: Turn, stop: &Stop) -> Outcome {
         prompt: turn.prompt.take().map(|prompt| (Author::User, prompt)),
         resumed: turn.resumed,
         env: site.env.clone(),
+        stance: site.stance.clone(),
         output_schema: turn.team.output_schema.clone(),
     };
     let memories = turn.memories.values();

@@ -13,7 +13,7 @@ use crate::{
     event::{FilesAccessed, Roster},
     id::{AgentId, SnapshotId, TaskId},
     outcome::Outcome,
-    spec::TeamSpec,
+    spec::{Stance, TeamSpec},
 };
 
 /// From the host to init.
@@ -42,6 +42,14 @@ pub enum Command {
     /// Answered by a byte stream: how `/workspace` in this snapshot differs from the input, as a
     /// `skep-tree` changes archive.
     Export(SnapshotId),
+    /// Answered by a byte stream: how the whole root differs between two of the coordinator's
+    /// snapshots, as an OCI layer. It comes during a session.
+    Layer {
+        /// The earlier one; `None` is the image, without the input.
+        since: Option<SnapshotId>,
+        /// The later one; `None` is the image with the input.
+        until: Option<SnapshotId>,
+    },
     /// Deletes every snapshot but these. Answered by [`Answer::Done`].
     Prune(BTreeSet<SnapshotId>),
     /// Deletes these snapshots, except any that a cell stands on. It comes during a turn or a
@@ -121,6 +129,8 @@ pub struct Opening {
 pub struct Ground {
     /// Their processes and threads together.
     pub max_processes: u32,
+    /// Their user and their folder.
+    pub stance: Stance,
     /// Added to every command's environment: settings, and the placeholders of secrets.
     pub env: BTreeMap<String, String>,
     /// A certificate authority for cells to trust, as PEM, when the task has secrets.

@@ -9,6 +9,27 @@ use serde_json::Value;
 /// The working folder of every agent.
 pub const WORKSPACE: &str = "/workspace";
 
+/// Whom a cell's commands, tools and transfers act as, and where.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Stance {
+    /// `NAME` or `UID`, with an optional `:GROUP` or `:GID`. Root, if none.
+    pub user: Option<String>,
+    /// An absolute path, in place of [`WORKSPACE`].
+    pub workdir: Option<String>,
+}
+
+impl Stance {
+    /// Where commands start, and relative paths too.
+    pub fn folder(&self) -> &str {
+        self.workdir.as_deref().unwrap_or(WORKSPACE)
+    }
+
+    /// Whether that is outside the workspace.
+    pub fn is_outside(&self) -> bool {
+        !std::path::Path::new(self.folder()).starts_with(WORKSPACE)
+    }
+}
+
 /// The worker type of a `task` call that names none.
 pub const DEFAULT_WORKER_TYPE: &str = "general-purpose";
 

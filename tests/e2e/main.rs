@@ -11,6 +11,7 @@ mod example;
 mod faults;
 mod files;
 mod firecracker;
+mod images;
 mod isolation;
 mod layout;
 mod length;

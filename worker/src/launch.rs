@@ -13,7 +13,7 @@ use skep_shared::{
     event::{Author, FilesAccessed, Report, Roster},
     id::{AgentId, SnapshotId},
     outcome::Outcome,
-    spec::Role,
+    spec::{Role, Stance},
 };
 
 /// The agent's vsock link to the host, past its `Hello`.
@@ -46,6 +46,8 @@ pub struct Launch {
     pub resumed: bool,
     /// The whole environment of its commands.
     pub env: BTreeMap<String, String>,
+    /// Their user and their folder, which are its tools' too.
+    pub stance: Stance,
     /// A JSON Schema that its answer must meet.
     pub output_schema: Option<Value>,
 }

@@ -18,10 +18,12 @@ use std::{
     sync::Arc,
 };
 
-use skep_shared::{control::Ground, id::SnapshotId};
+use skep_shared::{control::Ground, id::SnapshotId, spec::Stance};
 use tokio_util::task::TaskTracker;
 
-pub use self::{access::Access, enter::Tenant, files::Files, process::Process};
+pub use self::{
+    access::Access, enter::Tenant, files::Files, process::Process, system::SYSTEM_FILES,
+};
 use crate::{
     audit::Audit,
     blocking,
@@ -44,6 +46,7 @@ pub struct Site {
     pub access: Access,
     /// The environment of commands.
     pub env: BTreeMap<String, String>,
+    pub stance: Stance,
     /// Cells and snapshots that are being taken down.
     pub demolition: TaskTracker,
 }
@@ -51,8 +54,10 @@ pub struct Site {
 impl Site {
     pub fn new(disk: Arc<Disk>, ground: &Ground) -> Result<Self> {
         cgroup::limit_all(ground.max_processes)?;
+        crate::disk::transfer::hand_over(ground.stance.user.as_deref())?;
         Ok(Self {
             disk,
+            stance: ground.stance.clone(),
             space: Space::default(),
             audit: Audit::start()?,
             access: Access::new(&ground.read_only, &ground.writable)?,

@@ -1,6 +1,6 @@
 //! What Skep adds to any root image: a layer of files, and the environment of commands.
 
-use std::{collections::BTreeMap, fs, io, path::Path};
+use std::{collections::BTreeMap, fs, io, os::unix::fs::PermissionsExt, path::Path};
 
 use skep_worker::launch::SCRATCH;
 
@@ -10,6 +10,10 @@ use crate::{
 };
 
 pub const HOSTNAME: &str = "skep";
+
+/// The paths of this layer that belong to a task, and so in no image.
+pub const SYSTEM_FILES: [&str; 4] =
+    ["/etc/hostname", "/etc/hosts", "/etc/resolv.conf", "/etc/skep"];
 
 const AUTHORITY: &str = "/etc/skep/authority.pem";
 /// The image's trusted roots, and the task's authority.
@@ -45,6 +49,10 @@ pub fn prepare() -> Result<()> {
     let fill = || {
         for folder in ["/dev", "/proc", "/sys", "/etc/skep", SCRATCH] {
             fs::create_dir_all(format!("{SYSTEM}{folder}"))?;
+        }
+        if fs::symlink_metadata(format!("{IMAGE}/tmp")).is_err() {
+            fs::create_dir(format!("{SYSTEM}/tmp"))?;
+            fs::set_permissions(format!("{SYSTEM}/tmp"), fs::Permissions::from_mode(0o1777))?;
         }
         add("/etc/hostname", format!("{HOSTNAME}\n"))?;
         add("/etc/hosts", skep_net::HOSTS)?;

@@ -13,6 +13,7 @@
 //! one device. Only a common ancestry keeps two of a cell's files from looking like the same file.
 
 pub mod layers;
+pub mod oci;
 pub mod space;
 pub mod transfer;
 

@@ -3,15 +3,18 @@
 use std::{
     fs,
     io::{self, Read, Write},
+    os::unix::fs::{MetadataExt, lchown},
     path::Path,
 };
 
 use skep_shared::id::{AgentId, SnapshotId};
+use skep_tools::User;
 use skep_tree::{Caps, Change, RelPath, Scope, Tree, Trust};
+use walkdir::WalkDir;
 
 use super::{
     IMPORTED, ROOT,
-    layers::{self, WORKSPACE},
+    layers::{self, IMAGE, WORKSPACE},
 };
 use crate::{
     error::{Context, Result},
@@ -21,7 +24,7 @@ use crate::{
 /// Replaces the input with an archive's files, durably.
 pub fn import(archive: impl Read) -> Result<()> {
     let workspace = layers::input().join(WORKSPACE);
-    if !fs::read_dir(&workspace).is_ok_and(|mut entries| entries.next().is_none()) {
+    if !is_empty(&workspace) {
         clear_input().context("clear the input")?;
     }
     let target = Tree::open(workspace)?;
@@ -32,6 +35,29 @@ pub fn import(archive: impl Read) -> Result<()> {
     }
     extracted?;
     btrfs::sync(Path::new(ROOT)).context("flush the input")
+}
+
+/// Gives the input to `user`, or to root if the image has no such user. An empty one takes after
+/// the image's own workspace, which it covers.
+pub fn hand_over(user: Option<&str>) -> Result<()> {
+    let (workspace, image) = (layers::input().join(WORKSPACE), Path::new(IMAGE));
+    let covered = fs::symlink_metadata(image.join(WORKSPACE)).ok();
+    let covered = covered.filter(|covered| covered.is_dir() && is_empty(&workspace));
+    let (uid, gid) = match (&covered, user.and_then(|user| User::find_in(image, user).ok())) {
+        (Some(covered), _) => (covered.uid(), covered.gid()),
+        (None, user) => user.map_or((0, 0), |user| (user.uid.as_raw(), user.gid.as_raw())),
+    };
+    let give = || {
+        let top = fs::metadata(&workspace)?;
+        if (top.uid(), top.gid()) != (uid, gid) {
+            // The top comes last, and so says that all is done.
+            for entry in WalkDir::new(&workspace).contents_first(true) {
+                lchown(entry?.path(), Some(uid), Some(gid))?;
+            }
+        }
+        covered.map_or(Ok(()), |covered| fs::set_permissions(&workspace, covered.permissions()))
+    };
+    give().context("give the input to the task's user")
 }
 
 /// Writes how the workspace in a snapshot of the coordinator's differs from the input.
@@ -53,6 +79,10 @@ pub fn workspace_changes(old: &Tree, new: &Tree, upper: &Path) -> Result<Vec<Cha
         return Ok(Vec::new());
     };
     Ok(skep_tree::changes(old, new, Scope { upper: Some(&upper), exclude: &[] })?)
+}
+
+pub(super) fn is_empty(folder: &Path) -> bool {
+    fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_none())
 }
 
 pub(super) fn clear_input() -> io::Result<()> {

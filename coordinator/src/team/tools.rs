@@ -57,7 +57,9 @@ impl Team {
 
     /// Returns the worker, and whether it runs in the background.
     fn start_task(&mut self, call: &ToolCall, base: SnapshotId) -> Answer<(AgentId, bool)> {
-        let task = Task::parse(call)?;
+        let mut task = Task::parse(call)?;
+        task.keep_outside =
+            task.keep_outside.or(self.files.site.stance.is_outside().then_some(true));
         self.role(&task)?;
         let (worker, background) = (self.enlist()?, task.background == Some(true));
         let record =

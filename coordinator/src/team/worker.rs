@@ -132,6 +132,7 @@ async fn furnish(job: Job, site: &Arc<Site>) -> Result<(Arc<Files>, Launch)> {
         prompt: prompt.map(|prompt| (Author::Coordinator, prompt)),
         resumed: job.resumed,
         env: site.env.clone(),
+        stance: site.stance.clone(),
         output_schema: None,
     };
     Ok((files, launch))

@@ -79,7 +79,7 @@ pub struct Life {
 pub struct Exec {
     /// What to run.
     pub command: CommandLine,
-    /// The working folder; a relative one starts at the workspace.
+    /// The working folder; a relative one starts at the sandbox's own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cwd: Option<String>,
     /// Variables, over the sandbox's.

@@ -119,12 +119,13 @@ pub async fn serve(
 
 async fn run(
     launch: Launch,
-    place: Place,
+    mut place: Place,
     host: &HostLink,
     init: &InitLink,
     inbox: Inbox,
     stop: &Stop,
 ) -> Result<(Outcome, Transcript), Error> {
+    place.workspace = launch.stance.workdir.clone().map_or(place.workspace, PathBuf::from);
     let system = prompt::system(&launch, &place.workspace);
     let Launch { agent, role, memory, .. } = launch;
     let client = Client::new(&role.model, host.clone(), memory.step > 0)?;
@@ -134,6 +135,7 @@ async fn run(
         scratch: place.scratch,
         cgroup: place.cgroup,
         env: launch.env,
+        user: launch.stance.user,
         tools: role.tools,
         vision: role.model.vision,
         read_only: role.read_only,

@@ -1,7 +1,7 @@
 //! The process of a session, which serves a caller where a turn has an agent.
 //!
-//! It inherits what an agent does, with two differences. Init's one message is the environment of
-//! commands. And [`HOST_FD`](crate::launch::HOST_FD) is a Unix socket, on which init passes a new
+//! It inherits what an agent does, with two differences. Init's one message is the environment and
+//! the stance of commands. And [`HOST_FD`](crate::launch::HOST_FD) is a Unix socket, on which init passes a new
 //! link to the host for each call.
 
 use std::{
@@ -15,7 +15,7 @@ use std::{
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 use skep_shared::{
     frame::{Caps, Reader},
-    spec::WORKSPACE,
+    spec::Stance,
 };
 use skep_tools::Runner;
 use tokio::{io::Interest, net::UnixStream};
@@ -27,8 +27,8 @@ use super::{descriptors::Inherited, run_process, unix_stream};
 pub fn main() -> ExitCode {
     run_process(async |Inherited { host, init, cgroup }| {
         let (links, mut init) = (unix_stream(host)?, unix_stream(init)?);
-        let env = Reader::new(&mut init, Caps::TRUSTED).receive().await?;
-        let runner = Arc::new(Runner::new(WORKSPACE.into(), env, Some(cgroup))?);
+        let (env, stance): (_, Stance) = Reader::new(&mut init, Caps::TRUSTED).receive().await?;
+        let runner = Arc::new(Runner::new(stance.folder().into(), env, stance.user, Some(cgroup))?);
         loop {
             // A link is lost if this process has too many files open. Its call then fails.
             if let Some(link) = links.async_io(Interest::READABLE, || receive(&links)).await? {

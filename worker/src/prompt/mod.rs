@@ -5,7 +5,10 @@ mod skills;
 
 use std::{fs::File, io::Read, path::Path};
 
-use skep_shared::text::{decode, shorten};
+use skep_shared::{
+    spec::Stance,
+    text::{decode, shorten},
+};
 use skep_wire::tokens;
 
 use crate::launch::Launch;
@@ -22,7 +25,7 @@ const SECTION: u64 = 8000;
 pub fn system(launch: &Launch, workspace: &Path) -> String {
     let room = SECTION.min(launch.role.model.context_window / 12) as usize * tokens::BYTES;
     let sections = [
-        Some(BASE.to_owned()),
+        Some(base(&launch.stance)),
         Some(launch.briefing.clone()),
         launch.role.instructions.clone(),
         project_instructions(&workspace.join("AGENTS.md"), room),
@@ -33,6 +36,13 @@ pub fn system(launch: &Launch, workspace: &Path) -> String {
     ];
     let sections = sections.iter().flatten().map(|section| section.trim());
     sections.filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n\n")
+}
+
+fn base(stance: &Stance) -> String {
+    let returned = if stance.is_outside() { "" } else { "Only /workspace goes back to the user. " };
+    BASE.replace("{returned}", returned)
+        .replace("{user}", stance.user.as_deref().unwrap_or("root"))
+        .replace("{folder}", stance.folder())
 }
 
 fn project_instructions(path: &Path, room: usize) -> Option<String> {

@@ -40,6 +40,7 @@ fn launch(api: Api) -> Launch {
         limits: AgentLimits::default(),
     };
     Launch {
+        stance: Default::default(),
         agent: AgentId::Coordinator,
         role,
         briefing: String::new(),

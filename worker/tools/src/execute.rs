@@ -78,7 +78,7 @@ pub async fn run(
     };
     let script = script(arguments.command)?;
     let (Running { mut exit, family, .. }, mut output) =
-        shell.start(&script, &context.workspace).map_err(Error::Command)?;
+        shell.start(&script, &context.workspace, context.user.as_ref()).map_err(Error::Command)?;
 
     let mut capture = context.capture();
     let mut live = Live { pending: Vec::new(), viewer: live };

@@ -25,14 +25,17 @@ use skep_shared::{
 };
 use tokio_util::sync::CancellationToken;
 
-pub use crate::runner::Runner;
 use crate::{catalog::Tool, error::Error, output::Capture, process::Shell};
+pub use crate::{process::User, runner::Runner};
 
 /// The smallest result that has room for some content beside its notices.
 const MIN_RESULT_BYTES: usize = 1024;
 
 /// The part of a result that is kept free for notices, such as an exit status.
 const NOTICE_BYTES: usize = 512;
+
+/// The folder for long output, in the scratch folder.
+const OUTPUT: &str = "output";
 
 /// How long a tool other than `execute` may work.
 const FILE_TOOL_TIME: Duration = Duration::from_secs(300);
@@ -46,6 +49,8 @@ pub struct Config {
     pub scratch: PathBuf,
     /// The whole environment of commands.
     pub env: BTreeMap<String, String>,
+    /// Whom commands and tools act as, in place of this process's user.
+    pub user: Option<String>,
     /// The cgroup folder under which commands run. Without one, each gets only a process group.
     pub cgroup: Option<OwnedFd>,
     /// The tools to offer; all if `None`.
@@ -78,14 +83,21 @@ impl Toolbox {
     /// Must be called inside a tokio runtime. In a process that is PID 1, the toolbox reaps every
     /// child from now on, so nothing else there may wait for one.
     pub fn new(config: Config) -> io::Result<Self> {
-        let Config { workspace, scratch, env, cgroup, tools, vision, read_only, .. } = config;
+        let Config { workspace, scratch, mut env, cgroup, tools, vision, read_only, .. } = config;
+        let user = config.user.as_deref().map(User::find).transpose()?;
+        if let Some(user) = &user {
+            user.introduce(&mut env);
+            let output = files::open::folder_or_create(&scratch.join(OUTPUT))?;
+            rustix::fs::fchown(output, Some(user.uid), None)?;
+        }
         let offered = Tool::ALL
             .into_iter()
             .filter(|tool| tools.as_ref().is_none_or(|all| all.iter().any(|it| it == tool.name())))
             .filter(|tool| !(read_only && matches!(tool, Tool::WriteFile | Tool::EditFile)))
             .collect();
         let room = config.max_result_bytes.max(MIN_RESULT_BYTES) - NOTICE_BYTES;
-        let context = Context { workspace, scratch, vision, room, stop: CancellationToken::new() };
+        let context =
+            Context { workspace, scratch, user, vision, room, stop: CancellationToken::new() };
         Ok(Self { offered, context, shell: Shell::new(&env, cgroup)? })
     }
 
@@ -151,6 +163,7 @@ impl Toolbox {
 struct Context {
     workspace: PathBuf,
     scratch: PathBuf,
+    user: Option<User>,
     vision: bool,
     /// Bytes for a result's content, without its notices.
     room: usize,
@@ -164,7 +177,7 @@ impl Context {
     }
 
     fn capture(&self) -> Capture {
-        Capture::new(self.room, self.scratch.join("output"))
+        Capture::new(self.room, self.scratch.join(OUTPUT))
     }
 
     /// Fails once the call is to stop. Every loop that a file can make long asks this.
@@ -179,7 +192,10 @@ impl Context {
         arguments: A,
     ) -> Result<ToolResult, Error> {
         let _stop_on_return = self.stop.clone().drop_guard();
-        let work = tokio::task::spawn_blocking(move || tool(&self, arguments));
+        let work = tokio::task::spawn_blocking(move || match &self.user {
+            Some(user) => user.act(|| tool(&self, arguments)).map_err(Error::Command)?,
+            None => tool(&self, arguments),
+        });
         tokio::time::timeout(FILE_TOOL_TIME, work).await.map_err(|_| Error::TooSlow)??
     }
 }

@@ -34,6 +34,12 @@ pub(super) struct At {
     at: Option<u64>,
 }
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Since {
+    since: Option<u64>,
+}
+
 pub(super) async fn upload(
     State(server): State<Server>,
     Authenticated(caller): Authenticated,
@@ -61,13 +67,20 @@ pub(super) async fn download(
         Ok::<_, Error>((content.map_err(|error| Code::Unavailable.because(error))??, place))
     });
     let (content, place) = opened.await.map_err(|error| Code::Unavailable.because(error))??;
-    let body = produced(move |pipe| {
-        let _place = place;
-        content.write(pipe).inspect_err(|error| tracing::debug!(%task, %error, "a download failed"))
-    });
-    let media_type = if download == Download::Diff { "text/x-diff" } else { "application/x-tar" };
-    let headers = [(header::CONTENT_TYPE, media_type), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
-    Ok((headers, Body::from_stream(body)).into_response())
+    Ok(content.respond(task, place))
+}
+
+pub(super) async fn layer(
+    State(server): State<Server>,
+    Authenticated(caller): Authenticated,
+    path: Result<Path<TaskId>, PathRejection>,
+    query: Result<Query<Since>, QueryRejection>,
+) -> Result<Response, Refused> {
+    let Path(task) = path.map_err(|error| Code::Invalid.because(error))?;
+    let Query(Since { since }) = query.map_err(|error| Code::Invalid.because(error))?;
+    let place = server.place_for_transfer()?;
+    let layer = server.0.supervisor.layer(&caller, task, since).await?;
+    Ok(Content::Archive(layer).respond(task, place))
 }
 
 impl Server {
@@ -105,6 +118,19 @@ impl Content {
             Download::Workspace => saved().map(Self::Workspace),
             Download::Diff => saved().map(Self::Diff),
         }
+    }
+
+    fn respond(self, task: TaskId, place: OwnedSemaphorePermit) -> Response {
+        let media_type =
+            if matches!(self, Self::Diff(_)) { "text/x-diff" } else { "application/x-tar" };
+        let headers =
+            [(header::CONTENT_TYPE, media_type), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
+        let body = produced(move |pipe| {
+            let _place = place;
+            self.write(pipe)
+                .inspect_err(|error| tracing::debug!(%task, %error, "a download failed"))
+        });
+        (headers, Body::from_stream(body)).into_response()
     }
 
     fn write(self, mut pipe: Pipe) -> io::Result<()> {

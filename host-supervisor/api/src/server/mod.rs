@@ -109,7 +109,7 @@ impl Server {
     fn router(&self) -> Router {
         let no_route = "no such route; there are /healthz, /readyz, /metrics, /v1/ws, /v1/caller, \
                         /v1/uploads, /v1/tasks/ID/{workspace,input,changes,diff} and \
-                        /v1/sandboxes/ID/{exec,files,ports/PORT}";
+                        /v1/sandboxes/ID/{exec,files,layer,ports/PORT}";
         console::routes()
             .route("/healthz", get(async || "ok\n"))
             .route("/readyz", get(probes::ready))
@@ -120,6 +120,7 @@ impl Server {
             .route("/v1/tasks/{task}/{download}", get(bulk::download))
             .route("/v1/sandboxes/{task}/exec", get(streams::exec))
             .route("/v1/sandboxes/{task}/ports/{port}", get(streams::port))
+            .route("/v1/sandboxes/{task}/layer", get(bulk::layer))
             .route("/v1/sandboxes/{task}/files", get(transfers::download).put(transfers::upload))
             .fallback(async move || Refused::from(Code::NotFound.because(no_route)))
             .with_state(self.clone())

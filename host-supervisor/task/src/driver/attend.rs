@@ -1,6 +1,6 @@
 //! The host's watch over an open session: its connections, its callers' needs, and its end.
 
-use std::{mem, sync::Arc, time::Duration};
+use std::{fs::File, mem, sync::Arc, time::Duration};
 
 use skep_shared::{
     control::{Answer, Command},
@@ -13,7 +13,7 @@ use skep_shared::{
 use tokio::{
     sync::mpsc,
     task::JoinSet,
-    time::{Instant, sleep_until, timeout},
+    time::{Instant, sleep, sleep_until, timeout},
 };
 
 use super::{Driver, turn::OpenTurn};
@@ -21,7 +21,7 @@ use crate::{
     Code, Error, Size,
     guest::{Breach, Fault, Guest, Links},
     plan::Plan,
-    session::{DEFAULT_IDLE, Door, Need, Saver, Session, Wish},
+    session::{DEFAULT_IDLE, Door, LayerOrder, Need, Reply, Saver, Session, Wish},
     spec::Order,
     supervisor::Core,
 };
@@ -48,6 +48,8 @@ struct Attendant<'a> {
     saving: Option<Vec<Saver>>,
     /// Those who came since, and share the save after that.
     unsaved: Vec<Saver>,
+    /// Those who wait for a layer, which comes on the same link as those answers.
+    layers: Vec<(LayerOrder, Reply<File>)>,
 }
 
 /// Serves the session, and returns once its calls have ended and, unless the task is doomed or the
@@ -72,6 +74,7 @@ pub(super) async fn run(
         max_output: plan.max_output,
         saving: None,
         unsaved: Vec::new(),
+        layers: Vec::new(),
     };
     let mut ended = attendant.until_the_end().await;
     session.end(match &ended {
@@ -122,6 +125,17 @@ impl Attendant<'_> {
             if let Some(reason) = end {
                 return Ok(reason);
             }
+            while self.saving.is_none()
+                && let Some((order, reply)) = self.layers.pop()
+            {
+                match self.fetch(order).await {
+                    Ok(layer) => drop(reply.send(Ok(layer))),
+                    Err(fault) => {
+                        reply.send(Err(Code::Unavailable.because(&fault))).ok();
+                        return Err(fault);
+                    }
+                }
+            }
             if self.saving.is_none() && !self.unsaved.is_empty() {
                 self.start_saving(&Command::Save)?;
                 save_due = Instant::now() + SAVE_PATIENCE;
@@ -168,6 +182,7 @@ impl Attendant<'_> {
         match self.driver.door.take()? {
             Wish::Enter(reply) => drop(reply.send(self.session.admit())),
             Wish::Keep(kept, reply) => self.unsaved.push(Saver::Keep(kept, reply)),
+            Wish::Layer(order, reply) => self.layers.push((order, reply)),
             stop @ Wish::Stop(..) => {
                 self.driver.door.put_back(stop);
                 return Some(SessionEnd::Asked);
@@ -209,6 +224,17 @@ impl Attendant<'_> {
             self.open.record(Kind::LimitHit(hit.clone())).await.ok();
         }
         breach.into()
+    }
+
+    /// A stream that is cut short leaves the link of no use, so every failure ends the session.
+    async fn fetch(&mut self, LayerOrder { since, until, cap }: LayerOrder) -> Result<File, Fault> {
+        let (Driver { core, door, .. }, command) = (self.driver, Command::Layer { since, until });
+        let draft = core.home.draft()?;
+        tokio::select! {
+            layer = self.guest.fetch(&command, draft, cap) => Ok(layer?.0),
+            () = sleep(self.session.timeout.0) => Err(Fault::Broken("the layer did not come in time".to_owned())),
+            _ = interruption(core, door) => Err(Fault::Lost("stopped while it sent a layer".to_owned())),
+        }
     }
 
     async fn close(&mut self) -> Result<(), Fault> {

@@ -31,7 +31,7 @@ impl Driver {
         let record = async |kind| Ok(recorder.record(None, Source::Host, kind).await?);
         match wish {
             Wish::Enter(reply) if reply.is_closed() => {}
-            Wish::Enter(_) => {
+            Wish::Enter(_) | Wish::Layer(..) => {
                 self.door.put_back(wish);
                 if self.admitted(&row.team, Shape::of(&Spec::of(row)?.options)).await? {
                     Box::pin(self.run_session()).await?;

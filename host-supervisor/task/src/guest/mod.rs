@@ -13,7 +13,6 @@ use skep_shared::{
     control::{Answer, Command},
     event::VmReady,
     frame::{self, Caps},
-    id::SnapshotId,
     outcome::{Outcome, Status},
     text::shorten,
 };
@@ -113,16 +112,16 @@ impl Guest {
         self.done(sent).await
     }
 
-    /// Fetches how `snapshot` differs from the input. The archive is checked when it is read.
-    pub(crate) async fn export(
+    /// Gives a command that is answered by an archive, which is checked when it is read.
+    pub(crate) async fn fetch(
         &mut self,
-        snapshot: SnapshotId,
+        command: &Command,
         into: Draft,
         cap: Size,
     ) -> Result<Draft, Fault> {
         let mut file = tokio::fs::File::from_std(into.0);
         let fetched = async {
-            self.writer.send(&Command::Export(snapshot)).await?;
+            self.writer.send(command).await?;
             self.reader.receive_stream(&mut file, cap.0).await?;
             Ok(file.flush().await?)
         };

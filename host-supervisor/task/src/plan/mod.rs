@@ -17,7 +17,7 @@ use skep_shared::{
 use skep_vm::VmConfig;
 
 pub(crate) use self::narrow::admit;
-use crate::{Code, Error, Options, Settings, Size, Span, spec::Spec};
+use crate::{Code, Error, Options, Settings, Size, Span, image, spec::Spec};
 
 const DEFAULT_TIMEOUT: Span = Span::seconds(4 * 3600);
 const DEFAULT_MEMORY: Size = Size::mebibytes(1024);
@@ -133,6 +133,7 @@ impl Plan {
             timeout: options.timeout.unwrap_or(DEFAULT_TIMEOUT),
             max_output: options.max_output.unwrap_or(DEFAULT_MAX_OUTPUT),
             ground: Ground {
+                stance: image::stance(options)?,
                 max_processes: options.max_processes.unwrap_or(DEFAULT_MAX_PROCESSES),
                 env,
                 authority: None,

@@ -2,13 +2,14 @@
 
 use std::{
     collections::{HashMap, VecDeque},
+    fs::File,
     sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
     time::Duration,
 };
 
 use skep_shared::{
     event::{CheckpointKept, CheckpointRestored},
-    id::TaskId,
+    id::{SnapshotId, TaskId},
 };
 use tokio::{
     sync::{Notify, watch},
@@ -17,7 +18,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{Pass, Reply};
-use crate::Error;
+use crate::{Error, Size};
 
 /// What only the holder of the task's lock can do for a caller.
 pub(crate) enum Wish {
@@ -25,8 +26,17 @@ pub(crate) enum Wish {
     Enter(Reply<Pass>),
     /// Save the files and record this. The reply is its `seq`.
     Keep(CheckpointKept, Reply<u64>),
+    /// Fetch a layer from the session's guest.
+    Layer(LayerOrder, Reply<File>),
     /// End the session, if there is one.
     Stop(Then, Reply<()>),
+}
+
+/// The snapshots between which a layer lies, and the most that it may hold.
+pub(crate) struct LayerOrder {
+    pub since: Option<SnapshotId>,
+    pub until: Option<SnapshotId>,
+    pub cap: Size,
 }
 
 /// What follows a stop.
@@ -162,6 +172,7 @@ impl Wish {
         match self {
             Self::Enter(reply) => drop(reply.send(Err(error.clone()))),
             Self::Keep(_, reply) => drop(reply.send(Err(error.clone()))),
+            Self::Layer(_, reply) => drop(reply.send(Err(error.clone()))),
             Self::Stop(_, reply) => drop(reply.send(Err(error.clone()))),
         }
     }

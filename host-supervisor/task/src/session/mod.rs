@@ -24,7 +24,7 @@ use tokio_util::{
 
 pub(crate) use self::{
     call::Errand,
-    door::{Door, Doors, Then, Visit, Wish},
+    door::{Door, Doors, LayerOrder, Then, Visit, Wish},
     excerpt::Excerpt,
 };
 pub use self::{
@@ -67,7 +67,7 @@ pub(crate) struct Session {
     /// As it was when the session opened.
     spec: Spec,
     /// The longest that a command or a transfer may take.
-    timeout: Span,
+    pub timeout: Span,
     needs: mpsc::Sender<Need>,
     lines: Mutex<mpsc::Receiver<Line>>,
     /// The `seq` of each port's `port.opened`.

@@ -8,6 +8,7 @@ use std::{
 
 use skep_journal::TaskRow;
 use skep_shared::{
+    control::Command,
     event::Kind,
     id::{AgentId, SnapshotId, TaskId},
 };
@@ -174,7 +175,8 @@ impl Core {
             return Ok(());
         }
         // Holes and shared blocks make an archive larger than the disk that it came from.
-        let archive = guest.export(snapshot, self.home.draft()?, Size(4 * disk.0)).await?;
+        let archive =
+            guest.fetch(&Command::Export(snapshot), self.home.draft()?, Size(4 * disk.0)).await?;
         blocking(move || archive.publish(&path)).await
     }
 }

@@ -6,6 +6,7 @@ mod ephemeral;
 mod files;
 mod fork;
 mod health;
+mod layer;
 mod replay;
 mod retention;
 mod sandboxes;

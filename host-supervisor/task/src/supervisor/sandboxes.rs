@@ -34,7 +34,9 @@ impl Supervisor {
             workspace.inspect(|upload| self.core.uploads.discard(&caller.team, upload));
             return Ok(Created { task, created: false });
         }
-        let spec = self.specify(caller, life.title(), options, Some(life.clone())).await?;
+        let has_input = workspace.is_some() || !files.is_empty();
+        let spec =
+            self.specify(caller, life.title(), options, Some(life.clone()), has_input).await?;
         let input = self.core.input(&caller.team, workspace.as_deref(), files).await?;
         let new = NewTask {
             id: TaskId::from_bits(random()?),

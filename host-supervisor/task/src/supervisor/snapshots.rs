@@ -5,7 +5,11 @@ use std::sync::Arc;
 use skep_vm::Shape;
 
 use super::{Core, Supervisor, core::open_machine};
-use crate::{Error, Settings, error::AtPath, image::usual_vm};
+use crate::{
+    Error, Settings,
+    error::AtPath,
+    image::{is_draft, usual_vm},
+};
 
 /// Makes the snapshot for tasks with the default options, unless it is there or snapshots are off.
 /// Says whether it did.
@@ -48,7 +52,7 @@ impl Core {
 
     pub(crate) fn renew_snapshot_later(self: &Arc<Self>, shape: Shape) {
         let core = Arc::clone(self);
-        if self.settings.snapshots {
+        if self.settings.snapshots && !is_draft(&self.settings.cache, &shape.image) {
             self.spawn(self.snapshots.track_future(async move {
                 core.stopping.run_until_cancelled(core.renew_snapshot(&shape)).await;
             }));

@@ -40,7 +40,9 @@ impl Supervisor {
 
         let first_line = submit.prompt.trim().lines().next().unwrap_or_default();
         let title = shorten(first_line, TITLE_CHARACTERS).into_owned();
-        let spec = Spec { request, ..self.specify(caller, title, submit.options, None).await? };
+        let has_input = submit.workspace.is_some() || !submit.files.is_empty();
+        let spec = self.specify(caller, title, submit.options, None, has_input).await?;
+        let spec = Spec { request, ..spec };
         self.check_room(&caller.team)?;
 
         let input =
@@ -116,6 +118,7 @@ impl Supervisor {
         title: String,
         options: Options,
         sandbox: Option<Life>,
+        has_input: bool,
     ) -> Result<Spec, Error> {
         let mut spec = Spec {
             title,
@@ -129,7 +132,8 @@ impl Supervisor {
             sandbox,
         };
         if spec.sandbox.is_some() { self.check_session(&spec) } else { self.check(&spec) }?;
-        image::choose(&self.core.settings, &*self.core.machine().await?, &mut spec).await?;
+        image::choose(&self.core.settings, &*self.core.machine().await?, &mut spec, has_input)
+            .await?;
         Ok(spec)
     }
 

@@ -79,10 +79,17 @@ impl Shell {
     }
 
     /// Also returns its standard output and error, in the order of writing.
-    pub fn start(&self, script: &CStr, workspace: &Path) -> io::Result<(Running, pipe::Receiver)> {
+    pub fn start(
+        &self,
+        script: &CStr,
+        workspace: &Path,
+        user: Option<&User>,
+    ) -> io::Result<(Running, pipe::Receiver)> {
         // A command may have deleted it, and without it none could mend that.
         let folder = open::folder_or_create(workspace)?;
         let (output, input) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC)?;
+        // So that the command can open `/dev/stdout`.
+        user.map_or(Ok(()), |user| rustix::fs::fchown(&input, Some(user.uid), None))?;
         let output = pipe::Receiver::from_owned_fd(output)?;
         let (program, name) = shell();
         let spawn = Spawn {
@@ -92,7 +99,7 @@ impl Shell {
             folder: folder.as_fd(),
             streams: [self.null.as_fd(), input.as_fd(), input.as_fd()],
             terminal: false,
-            user: None,
+            user,
         };
         Ok((self.spawn(&spawn)?, output))
     }

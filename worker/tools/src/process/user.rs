@@ -13,8 +13,10 @@ use crate::files::open;
 /// Who a command or a transfer acts as.
 #[derive(Clone, Debug, PartialEq)]
 pub struct User {
+    /// Its id.
     pub uid: Uid,
-    gid: Gid,
+    /// Its first group.
+    pub gid: Gid,
     groups: Vec<Gid>,
     name: String,
     home: String,
@@ -22,12 +24,17 @@ pub struct User {
 
 impl User {
     /// Looks up `NAME` or `UID`, with an optional `:GROUP` or `:GID`.
-    pub fn find(wanted: &str) -> io::Result<Self> {
+    pub(crate) fn find(wanted: &str) -> io::Result<Self> {
+        Self::find_in(Path::new("/"), wanted)
+    }
+
+    /// The same, among the users of another root.
+    pub fn find_in(root: &Path, wanted: &str) -> io::Result<Self> {
         let read = |path: &str| {
-            let bytes = open::file(Path::new(path)).and_then(open::read_whole).unwrap_or_default();
+            let bytes = open::file(&root.join(path)).and_then(open::read_whole).unwrap_or_default();
             String::from_utf8_lossy(&bytes).into_owned()
         };
-        Self::among(wanted, &read("/etc/passwd"), &read("/etc/group"))
+        Self::among(wanted, &read("etc/passwd"), &read("etc/group"))
             .map_err(|why| io::Error::new(io::ErrorKind::InvalidInput, why))
     }
 
@@ -36,6 +43,15 @@ impl User {
         thread::set_thread_groups(&self.groups)?;
         thread::set_thread_res_gid(self.gid, self.gid, self.gid)?;
         thread::set_thread_res_uid(self.uid, self.uid, self.uid)
+    }
+
+    /// Does `work` as this user. That takes a new thread, since none gets its rights back.
+    pub(crate) fn act<T: Send>(&self, work: impl FnOnce() -> T + Send) -> io::Result<T> {
+        std::thread::scope(|scope| {
+            let acting = || self.assume().map(|()| work());
+            let ended = std::thread::Builder::new().spawn_scoped(scope, acting)?.join();
+            Ok(ended.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?)
+        })
     }
 
     /// Puts its own `HOME` and `USER` in the place of root's. Other values were chosen, and stay.

@@ -26,7 +26,6 @@ use super::{
     Link, Runner, failure,
     link::{Input, Output},
     streams::{self, Streams},
-    user,
 };
 use crate::{
     execute::{COMMAND_BYTES, discard, full_disk},
@@ -41,7 +40,7 @@ const LEFT_OVER: usize = 1 << 20;
 const END_OF_TEXT: u8 = 4;
 
 pub async fn run(runner: &Runner, program: Program, link: Link) -> Result<Ending, Failure> {
-    let user = user(program.user.as_deref())?;
+    let user = runner.user(program.user.as_deref())?;
     let cwd = runner.workspace.join(program.cwd.as_deref().unwrap_or_default());
     // A command may have deleted the workspace, and without it none could mend that.
     let open = if program.cwd.is_some() { open::folder } else { open::folder_or_create };

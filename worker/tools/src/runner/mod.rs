@@ -21,6 +21,8 @@ use crate::process::{Shell, User};
 pub struct Runner {
     workspace: PathBuf,
     env: BTreeMap<String, String>,
+    /// For calls that name none.
+    user: Option<String>,
     shell: Shell,
 }
 
@@ -29,9 +31,10 @@ impl Runner {
     pub fn new(
         workspace: PathBuf,
         env: BTreeMap<String, String>,
+        user: Option<String>,
         cgroup: Option<OwnedFd>,
     ) -> io::Result<Self> {
-        Ok(Self { shell: Shell::new(&env, cgroup)?, workspace, env })
+        Ok(Self { shell: Shell::new(&env, cgroup)?, workspace, env, user })
     }
 
     /// Serves the one call that comes on `stream`, until the host closes it.
@@ -56,10 +59,11 @@ impl Runner {
         }
         Ok(Ending::default())
     }
-}
 
-fn user(wanted: Option<&str>) -> Result<Option<User>, Failure> {
-    wanted.map(User::find).transpose().map_err(|error| failure("user", &error))
+    fn user(&self, wanted: Option<&str>) -> Result<Option<User>, Failure> {
+        let wanted = wanted.or(self.user.as_deref());
+        wanted.map(User::find).transpose().map_err(|error| failure("user", &error))
+    }
 }
 
 /// What `error` means for the caller, who asked for `subject`.

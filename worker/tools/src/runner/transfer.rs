@@ -19,7 +19,7 @@ use skep_shared::{
 };
 use tokio::sync::oneshot;
 
-use super::{Link, Runner, failure, link::Input, user};
+use super::{Link, Runner, failure, link::Input};
 use crate::files::{Draft, follow_links, open};
 
 pub async fn run(
@@ -28,7 +28,8 @@ pub async fn run(
     link: Link,
     work: fn(&Path, &Transfer, Link) -> io::Result<()>,
 ) -> Result<(), Failure> {
-    let (user, path) = (user(transfer.user.as_deref())?, runner.workspace.join(&transfer.path));
+    let (user, path) =
+        (runner.user(transfer.user.as_deref())?, runner.workspace.join(&transfer.path));
     let (subject, (report, done)) = (path.display().to_string(), oneshot::channel());
     let act = move || {
         user.map_or(Ok(()), |user| user.assume())?;

@@ -34,6 +34,7 @@ impl Bench {
         let workspace = root.path().join("workspace");
         fs::create_dir(&workspace).unwrap();
         let mut config = Config {
+            user: None,
             workspace: workspace.clone(),
             scratch: root.path().join("scratch"),
             env: [("PATH".to_owned(), "/usr/bin:/bin".to_owned())].into(),
