@@ -5,7 +5,10 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use skep_shared::id::TaskId;
 
-use crate::{commands::sandbox::args as sandbox, flags::Flags};
+use crate::{
+    commands::{eval, sandbox::args as sandbox},
+    flags::Flags,
+};
 
 /// Runs a tree of agents in one microVM per task.
 #[derive(Parser)]
@@ -159,6 +162,15 @@ pub enum Command {
     /// Make and use sandboxes: VMs in which you, and no agent, run the commands
     #[command(subcommand)]
     Sandbox(sandbox::Command),
+    /// Run benchmark tasks, each trial in a new VM, and write scores, trajectories and a report
+    Eval(Box<eval::Eval>),
+    /// Print the HTML report of a job of `skep eval`, or one that compares two
+    Report(eval::Report),
+    /// Print a task's trajectory in ATIF, with its workers inside it
+    Trajectory {
+        /// The task
+        id: TaskId,
+    },
     /// Serve the API; task options given here are the defaults of its tasks
     Serve(Serve),
     /// Offer tasks and sandboxes as tools to a Model Context Protocol client, on stdio

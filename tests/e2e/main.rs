@@ -7,6 +7,7 @@ mod cli;
 mod console;
 mod contained;
 mod endings;
+mod eval;
 mod example;
 mod faults;
 mod files;

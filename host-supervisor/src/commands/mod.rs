@@ -1,5 +1,6 @@
 //! What each command does.
 
+pub mod eval;
 mod files;
 pub mod image;
 mod machine;
@@ -42,6 +43,9 @@ pub async fn run(command: Command, session: &Session) -> Result<Exit> {
         Command::Exec(shot) => sandbox::exec(session, shot).await,
         Command::Shell(shell) => sandbox::shell(session, shell).await,
         Command::Sandbox(command) => sandbox::run(session, command).await,
+        Command::Eval(args) => eval::eval(session, *args).await,
+        Command::Report(report) => eval::report(report),
+        Command::Trajectory { id } => eval::trajectory(session, id).await,
         Command::Serve(serve) => serve::serve(session, serve).await,
         Command::Mcp(mcp) => protocols::mcp(session, mcp).await,
         Command::Acp(flags) => protocols::acp(session, flags).await,

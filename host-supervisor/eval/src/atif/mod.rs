@@ -1,0 +1,144 @@
+//! A task's events as a trajectory in Harbor's Agent Trajectory Interchange Format.
+
+mod fold;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use skep_api::client::{self, Client};
+use skep_shared::{id::TaskId, outcome::Usage};
+
+pub use self::fold::Recorder;
+use crate::history;
+
+/// The trajectory of any task, as far as it has got.
+pub async fn of_task(client: &Client, task: TaskId) -> Result<Trajectory, client::Error> {
+    let mut recorder = Recorder::default();
+    history::read(client, task, 0, |event| recorder.apply(&event)).await?;
+    Ok(recorder.finish("skep"))
+}
+
+/// What one agent did, with its workers inside it.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Trajectory {
+    schema_version: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    session_id: Option<String>,
+    pub(crate) trajectory_id: String,
+    agent: Agent,
+    pub(crate) steps: Vec<Step>,
+    final_metrics: Totals,
+    #[serde(skip_serializing_if = "Map::is_empty")]
+    pub(crate) extra: Map<String, Value>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) subagent_trajectories: Vec<Self>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+struct Agent {
+    name: String,
+    version: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    model_name: Option<String>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Step {
+    pub step_id: usize,
+    pub timestamp: Timestamp,
+    pub source: Source,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model_name: Option<String>,
+    pub message: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub reasoning_content: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tool_calls: Vec<Call>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observation: Option<Observation>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub metrics: Option<Metrics>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub llm_call_count: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Source {
+    #[default]
+    System,
+    User,
+    Agent,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Call {
+    pub tool_call_id: String,
+    pub function_name: String,
+    pub arguments: Map<String, Value>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Observation {
+    pub results: Vec<CallResult>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct CallResult {
+    pub source_call_id: String,
+    pub content: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub subagent_trajectory_ref: Vec<Reference>,
+    #[serde(skip_serializing_if = "Map::is_empty")]
+    pub extra: Map<String, Value>,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Reference {
+    pub trajectory_id: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Metrics {
+    pub prompt_tokens: u64,
+    pub completion_tokens: u64,
+    cached_tokens: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cost_usd: Option<f64>,
+}
+
+impl From<Usage> for Metrics {
+    fn from(usage: Usage) -> Self {
+        Self {
+            prompt_tokens: usage.input_tokens,
+            completion_tokens: usage.output_tokens,
+            cached_tokens: usage.cache_read_tokens,
+            cost_usd: usage.cost,
+        }
+    }
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+struct Totals {
+    total_prompt_tokens: u64,
+    total_completion_tokens: u64,
+    total_cached_tokens: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    total_cost_usd: Option<f64>,
+    total_steps: usize,
+}
+
+impl Totals {
+    fn new(usage: Usage, steps: usize) -> Self {
+        Self {
+            total_prompt_tokens: usage.input_tokens,
+            total_completion_tokens: usage.output_tokens,
+            total_cached_tokens: usage.cache_read_tokens,
+            total_cost_usd: usage.cost,
+            total_steps: steps,
+        }
+    }
+}

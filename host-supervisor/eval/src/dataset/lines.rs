@@ -1,0 +1,149 @@
+//! A team's own cases, one JSON object each. People also indent them, put commas between them, wrap
+//! them in an array and comment them out, so all of that is read too.
+
+use std::{collections::BTreeMap, path::Path};
+
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::{Value, value::RawValue};
+use sha2::{Digest, Sha256};
+use skep_shared::text;
+use skep_task::{Size, Span};
+
+use super::{
+    Artifact, Bundle, Env, Environment, Found, Image, Phase, Rejected, Reward, Script, Task,
+    USUAL_TIMEOUT, Word,
+};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an object with `prompt` and `check`")]
+struct Case {
+    #[serde(alias = "name")]
+    id: Option<Word>,
+    prompt: String,
+    check: String,
+    files: Option<BTreeMap<String, String>>,
+    tests: Option<BTreeMap<String, String>>,
+    solution: Option<String>,
+    image: Option<String>,
+    env: Option<Env>,
+    timeout: Option<Span>,
+    check_timeout: Option<Span>,
+    cpus: Option<u32>,
+    memory: Option<Size>,
+    disk: Option<Size>,
+    #[serde(default, rename = "metadata")]
+    _metadata: IgnoredAny,
+}
+
+pub fn read(path: &Path, bytes: &[u8]) -> Vec<Found> {
+    let text = text::decode(bytes);
+    let read_one = |(index, (line, written)): (usize, Written)| {
+        let place =
+            |within: usize| format!("{}, line {}", path.display(), line + within.max(1) - 1);
+        let value = written.as_ref().ok().and_then(|json| serde_json::from_str(json.get()).ok());
+        let value: Value = value.unwrap_or_default();
+        let id = ["id", "name"].iter().find_map(|key| Word::deserialize(&value[key]).ok());
+        let name = id.map(String::from).filter(|id| !id.trim().is_empty());
+        let name = name.unwrap_or_else(|| format!("case-{}", index + 1));
+        let task = match written.and_then(|json| serde_json::from_str::<Case>(json.get())) {
+            Ok(case) => case.into_task(&name, path, &value).map_err(|why| (1, why)),
+            Err(error) => Err((error.line(), without_position(&error))),
+        };
+        task.map(|task| (task, place(1)))
+            .map_err(|(within, why)| Rejected { name, error: format!("{}: {why}", place(within)) })
+    };
+    values(&text).enumerate().map(read_one).collect()
+}
+
+/// A value or a mistake, with the line on which it starts.
+type Written<'a> = (usize, serde_json::Result<&'a RawValue>);
+
+fn values(text: &str) -> impl Iterator<Item = Written<'_>> {
+    let (mut rest, mut line) = (text, 1);
+    std::iter::from_fn(move || {
+        let start = skip_filler(rest);
+        let mut stream = serde_json::Deserializer::from_str(start).into_iter::<&RawValue>();
+        let mut value = stream.next()?;
+        let mut end = stream.byte_offset();
+        if value.is_err() {
+            // Cut off at the next case, so that the mistake is not found there.
+            let own = start.split_at(next_case(start)).0;
+            (value, end) = (serde_json::from_str(own.trim_end()), own.len());
+        }
+        let newlines = |text: &str| text.matches('\n').count();
+        let first = line + newlines(rest.split_at(rest.len() - start.len()).0);
+        let taken;
+        (taken, rest) = start.split_at(end);
+        line = first + newlines(taken);
+        Some((first, value))
+    })
+}
+
+fn skip_filler(mut text: &str) -> &str {
+    loop {
+        // Files that were joined have a byte order mark at each seam.
+        text = text.trim_start_matches(|it: char| it.is_whitespace() || ",[]\u{feff}".contains(it));
+        if !(text.starts_with('#') || text.starts_with("//")) {
+            return text;
+        }
+        text = text.split_once('\n').map_or("", |(_, rest)| rest);
+    }
+}
+
+/// Where the next line that opens an object starts.
+fn next_case(text: &str) -> usize {
+    let mut starts = text.match_indices('\n').map(|(end, _)| end + 1);
+    starts.find(|&at| text.split_at(at).1.trim_start().starts_with('{')).unwrap_or(text.len())
+}
+
+fn without_position(error: &serde_json::Error) -> String {
+    let text = error.to_string();
+    let cause = text.rsplit_once(" at line ").map_or(text.as_str(), |(cause, _)| cause);
+    if error.is_data() {
+        return cause.to_owned();
+    }
+    format!("this is not JSON: {cause}, at column {}", error.column())
+}
+
+impl Case {
+    fn into_task(self, name: &str, path: &Path, written: &Value) -> Result<Task, String> {
+        for (field, text) in [("prompt", &self.prompt), ("check", &self.check)] {
+            if text.trim().is_empty() {
+                return Err(format!("`{field}` is empty"));
+            }
+        }
+        if matches!(&self.id, Some(Word::Text(id)) if id.contains(char::is_control)) {
+            return Err("`id` holds a control character".to_owned());
+        }
+        let bundle = |field: &str, texts: Option<_>| {
+            Bundle::of_texts(texts.unwrap_or_default()).map_err(|why| format!("`{field}`: {why}"))
+        };
+        let check_timeout = self.check_timeout.map_or(USUAL_TIMEOUT, |span| span.0);
+        Ok(Task {
+            name: name.to_owned(),
+            path: path.canonicalize().unwrap_or_else(|_| path.to_owned()),
+            checksum: hex::encode(Sha256::digest(written.to_string())),
+            instruction: self.prompt,
+            environment: Environment {
+                image: self.image.map_or(Image::Default, Image::Named),
+                files: bundle("files", self.files)?,
+                cpus: self.cpus,
+                memory: self.memory,
+                disk: self.disk,
+                env: self.env.unwrap_or_default(),
+                ..Environment::default()
+            },
+            grader: None,
+            agent: Phase { timeout: self.timeout.map(|span| span.0), ..Phase::default() },
+            verifier: Phase { timeout: Some(check_timeout), ..Phase::default() },
+            solution: self.solution.map(|command| Script { command, ..Script::default() }),
+            tests: Script {
+                files: bundle("tests", self.tests)?,
+                command: self.check,
+                env: Env::new(),
+            },
+            reward: Reward::Status,
+            artifacts: Artifact::with_usual(Vec::new()),
+        })
+    }
+}

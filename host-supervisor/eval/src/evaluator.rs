@@ -1,0 +1,138 @@
+//! Runs what is due of a job, a few trials at a time.
+
+use std::collections::HashMap;
+
+use futures_util::{StreamExt, stream};
+use skep_api::{
+    client::{self, Client},
+    protocol::{self, SandboxCreate, SandboxDestroy},
+};
+use skep_image::{Build, Images, Progress};
+use skep_task::{Code, Error, Options, Settings, sandbox::Create};
+use tokio::{sync::OnceCell, time::timeout};
+
+use crate::{
+    Agent, Exception, Job, Setup, Task, Trial,
+    dataset::{Bundle, Image},
+    setup::{ceilings, usual_image},
+    trial::{self, Root},
+};
+
+/// What a job has to tell while it runs.
+#[derive(Clone, Copy)]
+pub enum News<'a> {
+    /// An image is pulled or built for this task.
+    Image(&'a Task, Progress<'a>),
+    /// A trial is recorded.
+    Ended(&'a Trial),
+}
+
+/// Where news goes.
+type Listener<'a> = &'a (dyn Fn(News<'_>) + Sync);
+
+/// All that a job's trials share.
+pub struct Evaluator {
+    pub(crate) client: Client,
+    pub(crate) setup: Setup,
+    pub(crate) ceilings: Options,
+    /// What a command agent gets as `/agent`.
+    pub(crate) agent_files: Bundle,
+    /// Whether sandboxes outlast their trials.
+    pub(crate) keep: bool,
+    images: Images,
+}
+
+impl Evaluator {
+    /// Finds the mistakes that would fail every trial, and boots nothing.
+    pub async fn new(
+        client: Client,
+        settings: &Settings,
+        setup: Setup,
+        keep: bool,
+    ) -> Result<Self, client::Error> {
+        let invalid = |why: String| Code::Invalid.because(why);
+        let agent_files = match &setup.agent {
+            Agent::Command { files: Some(folder), .. } => {
+                Bundle::of_folder(folder, folder).map_err(invalid)?
+            }
+            _ => Bundle::default(),
+        };
+        let mut images = Images::new(settings).map_err(|error| invalid(error.to_string()))?;
+        for mapping in &setup.map {
+            images.map.push(mapping.parse().map_err(|error| invalid(format!("--map: {error}")))?);
+        }
+
+        // Only a sandbox whose commands may call the model has that model checked.
+        let model_access = (setup.agent == Agent::Skep).then_some(true);
+        let model_access = model_access.or(setup.options.model_access);
+        let options = Options { model_access, image: None, ..setup.options.clone() };
+        let probe = Create { ephemeral: true, options, ..Create::default() };
+        let task = client.call::<SandboxCreate>(probe).await?.task;
+        client.call::<SandboxDestroy>(protocol::Task { task }).await?;
+
+        Ok(Self { client, setup, ceilings: ceilings(settings), agent_files, keep, images })
+    }
+
+    /// Runs each of the job's trials that is due. If this is dropped, those that ended are kept.
+    pub async fn run(
+        &self,
+        job: &mut Job,
+        tasks: &[Task],
+        concurrency: usize,
+        listener: Listener<'_>,
+    ) -> Result<(), Error> {
+        // Once each, so that a tag means one image throughout and a failed build is not repeated.
+        let images = tasks.iter().flat_map(|task| self.setup.images(task));
+        let roots: HashMap<_, _> = images.map(|image| (image, OnceCell::new())).collect();
+        let (folder, roots) = (&job.folder().to_owned(), &roots);
+        let trials = stream::iter(job.due(tasks)).map(|(task, attempt)| async move {
+            let root = async |image: &Image| {
+                roots[image].get_or_init(|| self.root(task, image, listener)).await.clone()
+            };
+            let [agents, graders] = self.setup.images(task);
+            let both = async { Ok([root(&agents).await?, root(&graders).await?]) };
+            trial::run(self, task, attempt, both.await, folder).await
+        });
+        let mut trials = trials.buffer_unordered(concurrency);
+        while let Some(trial) = trials.next().await.transpose()? {
+            job.add(trial.clone())?;
+            listener(News::Ended(&trial));
+        }
+        Ok(())
+    }
+
+    async fn root(
+        &self,
+        task: &Task,
+        image: &Image,
+        listener: Listener<'_>,
+    ) -> Result<Root, Exception> {
+        let report = |progress: Progress<'_>| listener(News::Image(task, progress));
+        let image = match image {
+            Image::Default => self.images.obtain(usual_image(&self.ceilings), &report).await,
+            Image::Named(name) => self.images.obtain(name, &report).await,
+            Image::Built(context) => {
+                let Options { allow, resolve, secret, memory, .. } = self.setup.options.clone();
+                let options = Options { allow, resolve, secret, memory, ..Options::default() };
+                let build = Build { options, ..Build::new(context) };
+                let time = self.setup.stretch(task.environment.build_timeout);
+                let built = timeout(time, self.images.build(&self.client, &build, &report)).await;
+                let late = format!("the image took over {time:?} to build");
+                built.map_err(|_| Exception::new("EnvironmentStartTimeoutError", late))?
+            }
+        };
+        let image = image.map_err(|error| {
+            let remedy = "; --map or --image can put a local image in its place";
+            let remedy = if is_failed_pull(&error) { remedy } else { "" };
+            Exception::new("SandboxBuildFailedError", format!("{error}{remedy}"))
+        })?;
+        Ok(Root { image: image.digest, user: image.config.user })
+    }
+}
+
+fn is_failed_pull(error: &skep_image::Error) -> bool {
+    match error {
+        skep_image::Error::Line { cause, .. } => is_failed_pull(cause),
+        other => matches!(other, skep_image::Error::Registry { .. }),
+    }
+}

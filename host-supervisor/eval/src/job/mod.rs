@@ -1,0 +1,268 @@
+//! A job's folder. A trial is finished once its `result.json` is there; all else is made from those.
+
+mod harbor;
+pub(crate) mod statistics;
+mod summary;
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, File},
+    io::{self, Write},
+    path::{Path, PathBuf},
+};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+use skep_task::{Code, Error};
+
+pub use self::summary::Summary;
+pub(crate) use self::summary::tallies;
+use crate::{Dataset, Rejected, Setup, Task, Trial, Verdict, dataset, report};
+
+/// Of all that a job's folder holds for Skep itself.
+const VERSION: u32 = 1;
+const CONFIG: &str = "config.json";
+const RESULT: &str = "result.json";
+/// In a trial's folder.
+pub(crate) const TRAJECTORY: &str = "agent/trajectory.json";
+pub(crate) const TEST_OUTPUT: &str = "verifier/test-stdout.txt";
+pub(crate) const PATCH: &str = "model.patch";
+
+/// What was asked of a job, by the last command that ran it.
+#[derive(Debug, Serialize, Deserialize)]
+struct Config {
+    version: u32,
+    started_at: Timestamp,
+    dataset: String,
+    path: String,
+    attempts: u32,
+    setup: Setup,
+    /// The checksum of each task to run, by its name.
+    tasks: BTreeMap<String, String>,
+    rejected: Vec<Rejected>,
+}
+
+/// A job's folder, as far as it has got.
+#[derive(Debug)]
+pub struct Job {
+    folder: PathBuf,
+    config: Config,
+    /// By task, then attempt.
+    trials: Vec<Trial>,
+    _lock: Option<File>,
+}
+
+impl Job {
+    /// Starts a job in `folder`, or takes up the one that is there.
+    pub fn open(
+        folder: &Path,
+        dataset: &Dataset,
+        setup: Setup,
+        attempts: u32,
+    ) -> Result<Self, Error> {
+        fs::create_dir_all(folder).map_err(at(folder))?;
+        let lock = File::open(folder).map_err(at(folder))?;
+        let busy = format!("another `skep eval` is writing to {}", folder.display());
+        if let Err(fs::TryLockError::WouldBlock) = lock.try_lock() {
+            return Err(Code::Conflict.because(busy));
+        }
+        let mut config = Config {
+            version: VERSION,
+            started_at: Timestamp::now(),
+            dataset: dataset.name.clone(),
+            path: dataset.path.to_string_lossy().into_owned(),
+            attempts,
+            setup,
+            tasks: dataset.tasks.iter().map(|it| (it.name.clone(), it.checksum.clone())).collect(),
+            rejected: dataset.rejected.clone(),
+        };
+        let mut trials = Vec::new();
+        if fs::read_dir(folder).map_err(at(folder))?.flatten().any(|it| !is_hidden(&it)) {
+            let earlier = Self::read(folder).map_err(|error| {
+                Code::Invalid.because(format!("{error}; give --out an empty or new folder"))
+            })?;
+            earlier.config.check_continued_by(&config, folder)?;
+            (config.started_at, trials) = (earlier.config.started_at, earlier.trials);
+        }
+        // A trial of a task that has since been edited says nothing about it.
+        let edited =
+            |it: &mut Trial| config.tasks.get(&it.task).is_some_and(|sum| *sum != it.checksum);
+        for stale in trials.extract_if(.., edited) {
+            let result = folder.join(stale.name()).join(RESULT);
+            fs::remove_file(&result).map_err(at(&result))?;
+        }
+        let folder = folder.canonicalize().map_err(at(folder))?;
+        write_json(&folder.join(CONFIG), &harbor::job_config(&config, &folder))?;
+        let job = Self { folder, config, trials, _lock: Some(lock) };
+        job.write_summary()?;
+        Ok(job)
+    }
+
+    /// Reads a job, which may be running.
+    pub fn read(folder: &Path) -> Result<Self, Error> {
+        let config: Value = read_own(&folder.join(CONFIG)).map_err(|error| {
+            let folder = folder.display();
+            Code::Invalid
+                .because(format!("{folder} is not a job of `skep eval` ({CONFIG}: {error})"))
+        })?;
+        let config = Some(config).filter(|config| config["version"] == VERSION);
+        let config: Config =
+            config.and_then(|it| serde_json::from_value(it).ok()).ok_or_else(|| {
+                Code::Invalid
+                    .because(format!("{} is from another version of Skep", folder.display()))
+            })?;
+        let entries = fs::read_dir(folder).map_err(at(folder))?.flatten();
+        let read = |entry: fs::DirEntry| {
+            let trial: Trial = read_own(&entry.path().join(RESULT)).ok()?;
+            (entry.file_name() == *trial.name()).then_some(trial)
+        };
+        let mut trials: Vec<_> = entries.filter_map(read).collect();
+        trials.sort_by(|a, b| (&a.task, a.attempt).cmp(&(&b.task, b.attempt)));
+        Ok(Self { folder: folder.to_owned(), config, trials, _lock: None })
+    }
+
+    /// Its folder.
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// The trials that have ended.
+    pub fn trials(&self) -> &[Trial] {
+        &self.trials
+    }
+
+    /// The attempts that have not run, or met a fault. First attempts come first.
+    pub fn due<'a>(&self, tasks: &'a [Task]) -> Vec<(&'a Task, u32)> {
+        let all = (1..=self.config.attempts).flat_map(|n| tasks.iter().map(move |task| (task, n)));
+        let unfinished = |(task, attempt): &(&Task, u32)| {
+            let at = self.position(&task.name, *attempt).ok();
+            at.is_none_or(|at| self.trials[at].verdict == Verdict::Fault)
+        };
+        all.filter(unfinished).collect()
+    }
+
+    /// Records a trial whose other files are written.
+    pub fn add(&mut self, trial: Trial) -> Result<(), Error> {
+        let (config, job, folder) = (&self.config, &self.folder, self.folder.join(trial.name()));
+        fs::create_dir_all(&folder).map_err(at(&folder))?;
+        write_json(&folder.join(CONFIG), &harbor::trial_config(config, &trial, job))?;
+        write_json(&folder.join(RESULT), &harbor::trial_result(config, &trial, job))?;
+        match self.position(&trial.task, trial.attempt) {
+            Ok(at) => self.trials[at] = trial,
+            Err(at) => self.trials.insert(at, trial),
+        }
+        self.write_summary()
+    }
+
+    /// Its figures so far.
+    pub fn summary(&self) -> Summary {
+        let Config { tasks, attempts, .. } = &self.config;
+        let all = tasks.keys().flat_map(|task| (1..=*attempts).map(move |attempt| (task, attempt)));
+        let pending = all.filter(|&(task, attempt)| self.position(task, attempt).is_err()).count();
+        Summary::new(&self.config, &self.trials, pending)
+    }
+
+    /// Writes the report and any predictions. Returns the report's path.
+    pub fn conclude(&self) -> Result<PathBuf, Error> {
+        if self.config.setup.predictions {
+            self.write_predictions()?;
+        }
+        let path = self.folder.join("report.html");
+        write(&path, report::render(self, None).as_bytes()).map(|()| path)
+    }
+
+    fn position(&self, task: &str, attempt: u32) -> Result<usize, usize> {
+        self.trials.binary_search_by(|it| (it.task.as_str(), it.attempt).cmp(&(task, attempt)))
+    }
+
+    fn write_summary(&self) -> Result<(), Error> {
+        let summary = self.summary();
+        let result = harbor::job_result(&self.config, &summary, &self.trials);
+        write_json(&self.folder.join(RESULT), &result)?;
+        write_json(&self.folder.join("summary.json"), &summary)
+    }
+
+    /// SWE-bench takes one prediction for each instance, so each attempt has a file.
+    fn write_predictions(&self) -> Result<(), Error> {
+        let mut files = BTreeMap::<u32, String>::new();
+        for trial in self.trials.iter().filter(|trial| trial.verdict != Verdict::Fault) {
+            let path = self.folder.join(trial.name()).join(PATCH);
+            let prediction = json!({
+                "instance_id": dataset::short(&trial.task),
+                "model_name_or_path": trial.model.as_deref().unwrap_or(self.config.setup.agent.name()),
+                "model_patch": String::from_utf8_lossy(&fs::read(&path).map_err(at(&path))?),
+            });
+            *files.entry(trial.attempt).or_default() += &format!("{prediction}\n");
+        }
+        files.into_iter().try_for_each(|(attempt, lines)| {
+            let suffix = if attempt == 1 { String::new() } else { format!("-{attempt}") };
+            write(&self.folder.join(format!("predictions{suffix}.jsonl")), lines.as_bytes())
+        })
+    }
+}
+
+impl Config {
+    /// Trials that ran on other terms must not share a score.
+    fn check_continued_by(&self, next: &Self, folder: &Path) -> Result<(), Error> {
+        let terms = |config: &Self| {
+            let mut setup = json!(config.setup);
+            let options = setup["options"].take();
+            setup["dataset"] = config.dataset.as_str().into();
+            let fields = [setup, options].map(|it| it.as_object().cloned().unwrap_or_default());
+            fields.into_iter().flatten().collect::<BTreeMap<_, _>>()
+        };
+        let (old, new) = (terms(self), terms(next));
+        let Some(name) = old.keys().chain(new.keys()).find(|name| old.get(*name) != new.get(*name))
+        else {
+            return Ok(());
+        };
+        let [was, is] = [&old, &new].map(|terms| {
+            let value = terms.get(name).map_or("not set".to_owned(), Value::to_string);
+            skep_shared::text::shorten(&value, 60).into_owned()
+        });
+        Err(Code::Invalid.because(format!(
+            "{} holds a job whose {name} is {was}, but now it is {is}; repeat that job's options \
+             to resume it, or give --out another folder",
+            folder.display()
+        )))
+    }
+}
+
+/// Whether `folder` holds a job, and so no tasks.
+pub(crate) fn is_job(folder: &Path) -> bool {
+    read_own::<Value>(&folder.join(CONFIG)).is_ok()
+}
+
+fn is_hidden(entry: &fs::DirEntry) -> bool {
+    entry.file_name().as_encoded_bytes().starts_with(b".")
+}
+
+/// Skep's own part of one of Harbor's files.
+fn read_own<T: DeserializeOwned>(path: &Path) -> io::Result<T> {
+    #[derive(Deserialize)]
+    struct Marked<T> {
+        skep: T,
+    }
+    Ok(serde_json::from_slice::<Marked<T>>(&fs::read(path)?)?.skep)
+}
+
+pub(crate) fn write_json(path: &Path, value: &impl Serialize) -> Result<(), Error> {
+    let json = serde_json::to_string_pretty(value).map_err(|error| at(path)(error.into()))?;
+    write(path, (json + "\n").as_bytes())
+}
+
+/// Replaces a file whole or not at all.
+pub(crate) fn write(path: &Path, bytes: &[u8]) -> Result<(), Error> {
+    let draft = path.with_file_name(".draft");
+    let written = File::create(&draft).and_then(|mut file| {
+        file.write_all(bytes)?;
+        file.sync_data()?;
+        fs::rename(&draft, path)
+    });
+    written.map_err(at(path))
+}
+
+pub(crate) fn at(path: &Path) -> impl Fn(io::Error) -> Error {
+    move |error| Code::Storage.because(format!("{}: {error}", path.display()))
+}

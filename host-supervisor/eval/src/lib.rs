@@ -1,0 +1,19 @@
+//! Evaluation: a [`Dataset`] of tasks, an [`Evaluator`] that runs each attempt in a sandbox of its
+//! own, and a [`Job`] folder of results. It reaches the supervisor only through the API's client.
+
+pub mod atif;
+pub mod dataset;
+mod evaluator;
+mod history;
+mod job;
+pub mod report;
+mod setup;
+mod trial;
+
+pub use self::{
+    dataset::{Dataset, Filter, Rejected, Task},
+    evaluator::{Evaluator, News},
+    job::{Job, Summary},
+    setup::{Agent, Preview, Setup},
+    trial::{Exception, Period, Rewards, Times, Trial, Verdict},
+};

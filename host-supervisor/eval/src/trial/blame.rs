@@ -1,0 +1,199 @@
+//! Tells a fault of the infrastructure from an agent's failure. A fault is not counted and is tried
+//! again, so what an agent can bring about must not pass for one.
+
+use skep_api::client;
+use skep_shared::{
+    event::{Event, Kind, SessionEnd, Source},
+    id::AgentId,
+    outcome::{Limit, LimitHit, Outcome, Status},
+};
+use skep_task::{Code, Error, sandbox::Exit};
+use skep_wire::{Failure, FailureKind};
+
+use super::Exception;
+
+const TIMEOUT: &str = "AgentTimeoutError";
+
+/// Why a trial ends without a reward.
+#[derive(Debug, PartialEq)]
+pub enum Stop {
+    /// Nothing that the agent did explains it.
+    Fault(Exception),
+    /// The agent may have caused it.
+    Ungraded(Exception),
+    /// The job's own folder failed, so no trial can go on.
+    Job(Error),
+}
+
+impl Stop {
+    fn sandbox(cause: impl std::fmt::Display) -> Self {
+        Self::Fault(Exception::new("SandboxError", cause))
+    }
+}
+
+impl From<client::Error> for Stop {
+    fn from(error: client::Error) -> Self {
+        Self::sandbox(error)
+    }
+}
+
+/// How an agent's work ended.
+pub enum End {
+    Turn(Outcome),
+    Command(Exit),
+}
+
+/// What a sandbox's events say about a failure.
+#[derive(Default)]
+pub struct Evidence {
+    /// Why the last model call failed, if it did.
+    model_error: Option<String>,
+    /// The last limit that was hit.
+    limit: Option<LimitHit>,
+    /// The last that the host enforced, which may have ended the VM.
+    hosts_limit: Option<LimitHit>,
+    /// Why a session lost its VM.
+    lost: Option<String>,
+    /// Whether the coordinator said itself that it had ended.
+    signed_off: bool,
+}
+
+impl Evidence {
+    pub fn take(&mut self, event: &Event) {
+        let by_worker = event.agent.is_some_and(|agent| agent != AgentId::Coordinator);
+        match &event.kind {
+            Kind::ModelFinished(call) if !by_worker => self.model_error.clone_from(&call.error),
+            Kind::AgentFinished(_) if !by_worker => self.signed_off = event.source == Source::Guest,
+            Kind::LimitHit(hit) => {
+                self.limit = Some(hit.clone());
+                if event.source == Source::Host {
+                    self.hosts_limit = Some(hit.clone());
+                }
+            }
+            Kind::SessionFinished(end) if end.reason == SessionEnd::Failed => {
+                self.lost = Some(end.error.clone().unwrap_or_else(|| "the VM failed".to_owned()));
+            }
+            _ => {}
+        }
+    }
+
+    /// What is to be said of the agent, if its work is to be graded.
+    pub fn judge(&self, end: Result<End, Stop>) -> Result<Option<Exception>, Stop> {
+        let is_command = matches!(end, Ok(End::Command(_)));
+        let own = match end {
+            Ok(End::Turn(Outcome { status, error, .. })) => match (status, error) {
+                (Status::Completed, _) => return Ok(None),
+                (Status::Limit, _) => return Ok(self.at_limit()),
+                (Status::Failed, Some(cause)) if self.signed_off => {
+                    Some(Exception::new("AgentError", cause))
+                }
+                (_, cause) => return Err(Stop::sandbox(cause.unwrap_or(status.to_string()))),
+            },
+            Ok(End::Command(exit)) if exit.timed_out => {
+                return Ok(Some(Exception::new(TIMEOUT, "the agent ran out of time")));
+            }
+            Ok(End::Command(_)) | Err(Stop::Fault(_)) if self.hosts_limit.is_some() => {
+                return Ok(self.at_limit());
+            }
+            Ok(End::Command(Exit { exit_code, .. })) => (exit_code != 0).then(|| {
+                let message = format!("the agent exited with {exit_code}");
+                Exception::new("NonZeroAgentExitCodeError", message)
+            }),
+            Err(stop) => return Err(stop),
+        };
+        Ok(self.at_model(is_command)?.or(own))
+    }
+
+    /// Fails if the VM was lost, and the agent's files may have gone with it.
+    pub fn check_vm(&self) -> Result<(), Stop> {
+        let lost = self.lost.as_ref().filter(|_| self.hosts_limit.is_none());
+        lost.map_or(Ok(()), |cause| Err(Stop::sandbox(cause)))
+    }
+
+    /// The meaning of a call that failed after the agent had had the sandbox.
+    pub fn after_agent(&self, error: client::Error) -> Stop {
+        let client::Error::Refused(refusal) = &error else { return error.into() };
+        let wrecked = match refusal.code {
+            Code::NoSuchFile | Code::PermissionDenied => true,
+            Code::IsADirectory | Code::NotADirectory | Code::Invalid => true,
+            _ => self.limit.as_ref().is_some_and(|hit| hit.limit == Limit::Disk),
+        };
+        if wrecked { Stop::Ungraded(Exception::new("VerifierError", error)) } else { error.into() }
+    }
+
+    fn at_limit(&self) -> Option<Exception> {
+        let hit = self.hosts_limit.as_ref().or(self.limit.as_ref())?;
+        let kind = if hit.limit == Limit::Time { TIMEOUT } else { "AgentLimitError" };
+        Some(Exception::new(kind, &hit.message))
+    }
+
+    /// An agent that ended on a failed model call was cut off by the provider, unless its own
+    /// request was at fault. Only a command can write a malformed one: with Skep's agents, that
+    /// answer means that the model's settings are wrong.
+    fn at_model(&self, is_command: bool) -> Result<Option<Exception>, Stop> {
+        let Some(error) = &self.model_error else { return Ok(None) };
+        let answered = |status| error.starts_with(&Failure::from_http(status, b"").message);
+        let malformed = is_command && (answered(400) || answered(422));
+        if answered(413) || Failure::from_http(400, error.as_bytes()).kind == FailureKind::Overflow
+        {
+            Ok(Some(Exception::new("ContextWindowExceededError", error)))
+        } else if malformed || error.starts_with("the model proxy refused") || error == "cancelled"
+        {
+            Ok(None)
+        } else {
+            Err(Stop::Fault(Exception::new("ApiError", error)))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn judged(evidence: Evidence, end: Result<End, Stop>) -> String {
+        match evidence.judge(end) {
+            Ok(exception) => exception.map(|it| it.kind).unwrap_or_default(),
+            Err(Stop::Fault(exception)) => format!("fault {}", exception.kind),
+            Err(other) => panic!("{other:?}"),
+        }
+    }
+
+    fn turn(status: Status) -> Result<End, Stop> {
+        Ok(End::Turn(Outcome::stopped(status, "why")))
+    }
+
+    #[test]
+    fn a_providers_failure_is_a_fault_and_an_agents_own_request_is_not() {
+        for (error, due) in [
+            ("the model's server answered HTTP 503", "fault ApiError"),
+            ("HTTP 400: prompt is too long", "ContextWindowExceededError"),
+            ("the model proxy refused the request: it names another model", "AgentError"),
+        ] {
+            let model_error = Some(error.to_owned());
+            let evidence = Evidence { model_error, signed_off: true, ..Evidence::default() };
+            assert_eq!(judged(evidence, turn(Status::Failed)), due);
+        }
+    }
+
+    #[test]
+    fn a_command_cannot_void_its_trial_with_a_malformed_request() {
+        for (status, due) in [(400, ""), (503, "fault ApiError")] {
+            let evidence = || {
+                let model_error = Some(Failure::from_http(status, b"no").message);
+                Evidence { model_error, signed_off: true, ..Evidence::default() }
+            };
+            assert_eq!(judged(evidence(), Ok(End::Command(Exit::default()))), due);
+            assert_eq!(judged(evidence(), turn(Status::Failed)), "fault ApiError");
+        }
+    }
+
+    #[test]
+    fn a_lost_vm_is_a_fault_unless_a_limit_ended_it() {
+        for end in [turn(Status::Failed), turn(Status::Interrupted), Err(Stop::sandbox("lost"))] {
+            assert_eq!(judged(Evidence::default(), end), "fault SandboxError");
+        }
+        let hosts_limit = Some(LimitHit { limit: Limit::Events, message: String::new() });
+        let evidence = Evidence { hosts_limit, ..Evidence::default() };
+        assert_eq!(judged(evidence, Err(Stop::sandbox("lost"))), "AgentLimitError");
+    }
+}

@@ -1,0 +1,134 @@
+//! Runs the tests, and reads the reward.
+
+use std::{fs, path::Path};
+
+use skep_api::protocol::{self, SandboxSleep};
+use skep_shared::text;
+use skep_task::sandbox::Exec;
+
+use super::{Attempt, Exception, ROOT, Rewards, Root, blame::Stop};
+use crate::{
+    dataset::{Environment, Image, Reward},
+    job::TEST_OUTPUT,
+};
+
+/// Each reward becomes an event and a span.
+const MAX_REWARDS: usize = 64;
+const MAX_NAME: usize = 100;
+
+impl Attempt<'_> {
+    /// Grades in a new sandbox, which gets nothing of the agent's but the artifacts.
+    pub(super) async fn grade_apart(
+        &mut self,
+        vm: &Environment,
+        root: &Root,
+    ) -> Result<Rewards, Stop> {
+        let (evaluator, task) = (self.evaluator, self.task);
+        // If trials kept their VMs while they waited for a second, all might wait for ever.
+        evaluator.client.call::<SandboxSleep>(protocol::Task { task: self.sandbox.task() }).await?;
+        let mut options = evaluator.setup.for_grader(task, vm, &evaluator.ceilings);
+        options.image = Some(root.image.clone());
+        let mut grader = Attempt::open(evaluator, task, options, self.trial, self.folder).await?;
+        let graded = async {
+            grader.upload(&vm.files, ".", None).await?;
+            grader.restore_artifacts().await?;
+            grader.grade(root).await
+        };
+        let graded = graded.await;
+        let graded = grader.unless_lost(graded).await;
+        grader.close().await;
+        graded
+    }
+
+    pub(super) async fn grade(&self, root: &Root) -> Result<Rewards, Stop> {
+        let (task, blame) = (self.task, |error| self.evidence.after_agent(error));
+        // The agent may have left a reward, or a file that the tests would load.
+        let in_image = task.grader.as_ref().is_some_and(|vm| vm.image != Image::Default);
+        let sweep = if in_image { "rm -rf /logs/verifier" } else { "rm -rf /logs/verifier /tests" };
+        let sweep = Exec::argv(sweep.split(' '));
+        let sweep = Exec { user: Some(ROOT.to_owned()), cwd: Some("/".to_owned()), ..sweep };
+        let swept = self.exec(sweep, None).await.map_err(blame)?;
+        if swept.exit.exit_code != 0 {
+            let why = format!("cannot clear /tests and /logs/verifier: {}", swept.stderr.trim());
+            return Err(ungraded("VerifierError", why));
+        }
+        self.open_logs(&["verifier"]).await.map_err(blame)?;
+        self.upload(&task.tests.files, "/tests", Some(ROOT)).await.map_err(blame)?;
+
+        let user = [&task.verifier.user, &root.user].into_iter().flatten().next();
+        let tests = Exec {
+            env: task.tests.env.clone(),
+            timeout: self.evaluator.setup.for_verifier(task, &self.evaluator.ceilings).timeout,
+            user: Some(user.map_or(ROOT, String::as_str).to_owned()),
+            ..Exec::shell(format!("exec 2>&1\n{}", task.tests.command))
+        };
+        let ran = self.exec(tests, None).await.map_err(blame)?;
+        self.save(TEST_OUTPUT, (ran.stdout + &ran.stderr).as_bytes())?;
+        self.fetch_logs("verifier").await.map_err(blame)?;
+        match task.reward {
+            _ if ran.exit.timed_out => {
+                Err(ungraded("VerifierTimeoutError", "the tests ran out of time"))
+            }
+            Reward::File => read_rewards(&self.folder.join("verifier")),
+            Reward::Status => Ok(lone(f64::from(ran.exit.exit_code == 0))),
+        }
+    }
+}
+
+fn read_rewards(folder: &Path) -> Result<Rewards, Stop> {
+    let read = |name| Some((name, text::decode(&fs::read(folder.join(name)).ok()?)));
+    let Some((name, written)) = read("reward.json").or_else(|| read("reward.txt")) else {
+        let why = "the tests wrote neither reward.json nor reward.txt in /logs/verifier";
+        return Err(ungraded("RewardFileNotFoundError", why));
+    };
+    let written = written.trim();
+    if written.is_empty() {
+        return Err(ungraded("RewardFileEmptyError", format!("{name} is empty")));
+    }
+    let number = written.parse().ok().filter(|number: &f64| number.is_finite());
+    let fit = |rewards: &Rewards| {
+        let named = rewards.keys().all(|name| !name.trim().is_empty() && name.len() <= MAX_NAME);
+        named && (1..=MAX_REWARDS).contains(&rewards.len())
+    };
+    number.map(lone).or_else(|| serde_json::from_str(written).ok().filter(fit)).ok_or_else(|| {
+        let (shown, due) =
+            (text::shorten(written, 60), "a number or an object of up to 64 numbers");
+        ungraded("VerifierOutputParseError", format!("{name} holds {shown:?}, not {due}"))
+    })
+}
+
+fn lone(reward: f64) -> Rewards {
+    [("reward".to_owned(), reward)].into()
+}
+
+fn ungraded(kind: &str, why: impl std::fmt::Display) -> Stop {
+    Stop::Ungraded(Exception::new(kind, why))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(files: &[(&str, &str)]) -> Result<Rewards, String> {
+        let folder = tempfile::tempdir().unwrap();
+        files.iter().for_each(|(name, text)| fs::write(folder.path().join(name), text).unwrap());
+        read_rewards(folder.path()).map_err(|stop| format!("{stop:?}"))
+    }
+
+    #[test]
+    fn the_json_beats_the_text() {
+        assert_eq!(read(&[("reward.txt", " 0.5\r\n")]), Ok(lone(0.5)));
+        let both = read(&[("reward.txt", "0"), ("reward.json", r#"{"a": 1, "b": 0.25}"#)]);
+        assert_eq!(both, Ok([("a".into(), 1.0), ("b".into(), 0.25)].into()));
+    }
+
+    #[test]
+    fn what_is_no_reward_is_not_taken_for_zero() {
+        assert!(read(&[]).unwrap_err().contains("RewardFileNotFoundError"));
+        assert!(read(&[("reward.txt", "\n")]).unwrap_err().contains("RewardFileEmptyError"));
+        for text in ["pass", "nan", "inf", "{}", r#"{"a": "1"}"#] {
+            let error = read(&[("reward.json", text)]).unwrap_err();
+            assert!(error.contains("VerifierOutputParseError"), "{text}: {error}");
+        }
+    }
+}
