@@ -42,6 +42,8 @@ async def packed(
 
 async def save_file(response: ClientResponse, target: Path) -> None:
     """Replaces `target` only once the whole body is there."""
+    if target.is_dir():
+        raise IsADirectoryError(f"{target} is a folder: name the file to write")
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f".skep-{secrets.token_hex(8)}")
     try:

@@ -63,7 +63,7 @@ class SandboxSetup(Setup, total=False):
 class Command(TypedDict, total=False):
     """How a command runs. `None` is the same as leaving a key out."""
 
-    cwd: str | None
+    cwd: StrPath | None
     env: Mapping[str, str] | None
     user: str | int | None
     timeout: str | float | None

@@ -3,6 +3,7 @@
 import asyncio
 import codecs
 import json
+import os
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import replace
@@ -31,7 +32,8 @@ class AsyncProcess:
         self._started = False
         self._pieces: asyncio.Queue[Output | None] = asyncio.Queue()
         self._room = asyncio.Semaphore(UNREAD_PIECES)
-        self._reader = asyncio.create_task(self._read(server, path, json.dumps(request)))
+        first = json.dumps(request, default=os.fspath)
+        self._reader = asyncio.create_task(self._read(server, path, first))
         self._reader.add_done_callback(self._on_end)
 
     async def _read(self, server: Server, path: str, request: str) -> ExecResult:

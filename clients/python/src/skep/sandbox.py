@@ -83,7 +83,7 @@ class AsyncSandbox:
     @opening
     async def spawn(
         self,
-        command: str | Sequence[str],
+        command: str | Sequence[StrPath],
         *,
         tty: tuple[int, int] | None = None,
         **how: Unpack[Command],
@@ -100,7 +100,7 @@ class AsyncSandbox:
 
     async def exec(
         self,
-        command: str | Sequence[str],
+        command: str | Sequence[StrPath],
         *,
         stdin: str | bytes | None = None,
         max_output: int = MAX_OUTPUT,
@@ -181,6 +181,8 @@ class AsyncSandbox:
     @opening
     async def forward(self, port: int, local: int = 0) -> AsyncForward:
         """Serves a port of the sandbox's loopback on this machine's: `local`, or a free one."""
+        if not 0 < port < 1 << 16:
+            raise ValueError(f"port is {port}, but must be from 1 to 65535")
         return await AsyncForward(self._server, f"{self._path}/ports/{port}")._listen(local)
 
     async def checkpoint(self, label: str | None = None) -> int:

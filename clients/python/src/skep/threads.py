@@ -14,7 +14,7 @@ from .options import SandboxSetup
 from .sandbox import AsyncSandbox
 
 RUN_COMMAND = (
-    "Run a shell command in this conversation's Linux VM, in /workspace, and get its output. "
+    "Run a shell command in this conversation's Linux VM, and get its output. "
     "Files and installed packages stay between calls. To run code, write it to a file or pipe it "
     "into its interpreter. `timeout` is in seconds."
 )
