@@ -4,6 +4,7 @@ import random
 import socket
 import subprocess
 import sys
+from pathlib import PurePosixPath
 
 import pytest
 from harness import gone, until
@@ -24,6 +25,7 @@ def test_a_command_has_its_input_folder_variables_and_user(box):
     ran = box.exec(command, stdin="né\n", cwd="in", env={"A": "b c"}, user=65534)
     assert ran == skep.ExecResult(3, stdout="né\none\n", stderr="b c 65534\n")
     assert box.exec(["echo", "$HOME"]).stdout == "$HOME\n"
+    assert box.exec(["ls", PurePosixPath(".")], cwd=PurePosixPath("in")).stdout == "a.txt\n"
     assert box.exec(["no-such-program"]).exit_code == 127
     assert box.exec("sleep 600", timeout=0.5) == skep.ExecResult(124, 9, timed_out=True)
     with pytest.raises(FileNotFoundError, match="nowhere"):
@@ -81,6 +83,7 @@ def test_files_and_folders_go_in_and_out(box, tmp_path):
     for error, call in [
         (FileNotFoundError, lambda: box.download("missing", tmp_path / "copy")),
         (IsADirectoryError, lambda: box.read("/etc")),
+        (IsADirectoryError, lambda: box.download("run", tmp_path)),
         (NotADirectoryError, lambda: box.write("run/below", "")),
         (PermissionError, lambda: box.write("/etc/passwd", data, user="nobody")),
         (skep.Refused, lambda: box.read("run", limit=3)),
@@ -88,6 +91,14 @@ def test_files_and_folders_go_in_and_out(box, tmp_path):
         with pytest.raises(error):
             call()
     assert (tmp_path / "copy").read_text() == "#!/bin/sh\necho ran"
+
+
+def test_a_hundred_transfers_can_run_at_once(box):
+    async def write_all():
+        await asyncio.gather(*(box.aio.write(f"many/{n}", "x") for n in range(100)))
+
+    asyncio.run(write_all())
+    assert box.exec("cat many/*").stdout == "x" * 100
 
 
 def test_a_forwarded_port_carries_a_half_close(box, caplog):

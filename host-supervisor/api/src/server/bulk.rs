@@ -84,7 +84,7 @@ pub(super) async fn layer(
 }
 
 impl Server {
-    pub(super) fn place_for_transfer(&self) -> Result<OwnedSemaphorePermit, Error> {
+    fn place_for_transfer(&self) -> Result<OwnedSemaphorePermit, Error> {
         self.0.transfers.clone().try_acquire_owned().map_err(|_| {
             let most = self.0.caps.transfers;
             Code::QueueFull.because(format!("{most} transfers are under way; try again later"))

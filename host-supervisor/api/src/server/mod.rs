@@ -41,7 +41,7 @@ pub struct Caps {
     pub calls: usize,
     /// Bytes of all unanswered calls together.
     pub call_bytes: usize,
-    /// Uploads and downloads at once.
+    /// Uploads and downloads at once, apart from those of sandboxes.
     pub transfers: usize,
     /// For the TLS handshake, and for the headers of each request.
     pub header_time: Duration,

@@ -1,4 +1,7 @@
 //! A sandbox's files, up and down.
+//!
+//! Like commands, they count towards their session's cap and not the server's on transfers: those
+//! that wait for a VM would use that up.
 
 use axum::{
     body::Body,
@@ -54,7 +57,6 @@ pub(super) async fn upload(
     Target(task, transfer): Target,
     body: Body,
 ) -> Result<StatusCode, Refused> {
-    let _place = server.place_for_transfer()?;
     let source = StreamReader::new(Box::pin(without_stalls(body, server.0.caps.stall)));
     server.0.supervisor.put(&caller, task, transfer, source).await?;
     Ok(StatusCode::NO_CONTENT)
@@ -65,13 +67,12 @@ pub(super) async fn download(
     Authenticated(caller): Authenticated,
     Target(task, transfer): Target,
 ) -> Result<Response, Refused> {
-    let place = server.place_for_transfer()?;
     let media_type = if transfer.tar { "application/x-tar" } else { "application/octet-stream" };
     let outputs = server.0.supervisor.fetch(&caller, task, transfer).await?;
     // A body that fails is cut off without its final chunk, which every HTTP client reports.
-    let body = stream::try_unfold((outputs, place), async |(mut outputs, place)| {
+    let body = stream::try_unfold(outputs, async |mut outputs| {
         Ok::<_, Error>(match outputs.next().await? {
-            Piece::Stdout(data) => Some((data, (outputs, place))),
+            Piece::Stdout(data) => Some((data, outputs)),
             _ => None,
         })
     });
