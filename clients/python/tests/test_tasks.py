@@ -75,6 +75,10 @@ def test_a_task_is_followed_and_steered_over_cut_connections(server, client, ind
     assert (project.parent / "out/a.txt").read_text() == "one\ntwo\n"
     assert "network" in [check.name for check in task.audit()]
 
+    task.score("passed", True, metadata={"by": "test"})
+    [score] = task.events(info.seq)
+    assert (score.type, score["value"], score["metadata"]) == ("score.recorded", 1, {"by": "test"})
+
     fork = task.fork()
     assert fork.info().origin == task.id
     fork.remove()

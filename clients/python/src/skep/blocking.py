@@ -96,6 +96,7 @@ class Task(_Twin[AsyncTask]):
     resume = _blocking(AsyncTask.resume)
     cancel = _blocking(AsyncTask.cancel)
     approve = _blocking(AsyncTask.approve)
+    score = _blocking(AsyncTask.score)
     fork = _making(AsyncTask.fork, _task)
     audit = _blocking(AsyncTask.audit)
     diff = _blocking(AsyncTask.diff)

@@ -46,6 +46,8 @@ class Options(TypedDict, total=False):
     sensitive: bool
     untrusted: bool
     model_access: bool
+    metadata: Mapping[str, Any]
+    traceparent: str
 
 
 class Setup(Options, total=False):

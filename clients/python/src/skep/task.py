@@ -1,6 +1,6 @@
 """A task: a conversation with its files."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
 from typing import Unpack
 from urllib.parse import quote
@@ -86,6 +86,17 @@ class AsyncTask:
     async def approve(self, approval: int, allowed: bool = True) -> None:
         """Decides on an `approval.requested`."""
         await self._server.call("task.approve", task=self.id, approval=approval, allowed=allowed)
+
+    async def score(
+        self,
+        name: str,
+        value: float,
+        comment: str | None = None,
+        metadata: Mapping[str, object] | None = None,
+    ) -> None:
+        """Adds a grade of the last turn to the journal and the trace."""
+        grade = {"name": name, "value": float(value), "comment": comment, "metadata": metadata}
+        await self._server.call("task.score", task=self.id, **grade)
 
     async def fork(self, at: int | None = None) -> "AsyncTask":
         """A new task with the files and the conversation as of that `seq`, or as of now."""
