@@ -15,7 +15,7 @@ TASK = {
         [environment]
         cpus = 1
         memory_mb = 512
-        network_mode = "{network}"
+        network_mode = "{mode}"
         env = {{ FROM_TASK = "task" }}
     """,
     "environment/Dockerfile": """
@@ -41,19 +41,12 @@ TASK = {
 
 @pytest.fixture
 def trial(server, index, tmp_path):
-    def run(agent, network, *flags):
+    def run(agent, mode, *flags):
         for name, text in TASK.items():
             path = tmp_path / "copy" / name
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(text.format(network=network, index=index.host))
-        harbor = [
-            Path(sys.executable).with_name("harbor"),
-            "run",
-            "--path",
-            "copy",
-            "--agent",
-            agent,
-        ]
+            path.write_text(text.format(mode=mode, index=index.host))
+        harbor = [Path(sys.executable).with_name("harbor"), "run", "--path=copy", "--agent", agent]
         harbor += ["--env", "skep.harbor:SkepEnvironment", "--ek", "map=debian:*=default", *flags]
         subprocess.run(harbor, cwd=tmp_path, env=os.environ | server.env, check=True)
         [path] = tmp_path.glob("jobs/*/*/result.json")
@@ -66,10 +59,10 @@ def trial(server, index, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "network, line", [("public", "+ echo reached"), ("no-network", "+ echo unreached")]
+    "mode, line", [("public", "+ echo reached"), ("no-network", "+ echo unreached")]
 )
-def test_the_oracle_solves_a_task_and_leaves_nothing(client, trial, network, line):
-    reward, printed = trial("oracle", network)
+def test_the_oracle_solves_a_task_and_leaves_nothing(client, trial, mode, line):
+    reward, printed = trial("oracle", mode)
     assert reward == 1 and line in printed, printed
     assert client.tasks() == []
 
