@@ -1,3 +1,7 @@
+import json
+import os
+import subprocess
+
 import pytest
 from harness import gone, run_examples
 
@@ -28,3 +32,9 @@ def test_the_blocking_classes_have_every_method(name):
         return {member for member in vars(kind) if not member.startswith("_")}
 
     assert public(getattr(skep, name)) - {"id", "port"} == public(getattr(skep, f"Async{name}"))
+
+
+def test_the_options_are_the_servers():
+    schema = json.loads(subprocess.check_output([os.environ["SKEP_BIN"], "schema"]))
+    options = set(schema["$defs"]["Configure"]["properties"]) - {"task"}
+    assert set(skep.Options.__annotations__) == options
