@@ -87,7 +87,10 @@ def own_cache(skep):
     """A copy of the cache, so that the check leaves no image behind."""
     usual = Path(skep.env.get("XDG_CACHE_HOME", Path.home() / ".cache"), "skep")
     shared, own = Path(skep.env.get("SKEP_CACHE", usual)), skep.folder / "cache"
-    shutil.copytree(shared, own, symlinks=True, ignore=shutil.ignore_patterns("snapshots", "builds"))
+    own.mkdir()
+    # Unlike shutil, cp keeps the holes of the empty disks.
+    parts = [part for part in shared.resolve().iterdir() if part.name not in ("snapshots", "builds")]
+    tool(skep, "cp", "-a", "--reflink=auto", "-t", own, *parts)
     skep.env |= {"SKEP_CACHE": str(own), "SKEP_SNAPSHOTS": "off"}
 
 
