@@ -117,6 +117,6 @@ pub async fn fork(session: &Session, point: Point) -> Result<Exit> {
 
 pub async fn trace(session: &Session, task: TaskId) -> Result<Exit> {
     let traces = session.call::<TaskExport>(Task { task }).await?.traces;
-    note!("sent the {traces} turn(s), session(s) and score(s) of task {task}");
+    note!("sent {traces} trace(s) of task {task}");
     Ok(Exit::Success)
 }

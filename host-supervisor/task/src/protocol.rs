@@ -105,7 +105,7 @@ pub struct Score {
 pub struct Exported {
     /// The task.
     pub task: TaskId,
-    /// How many turns, sessions and scores it has.
+    /// How many it has: one for each turn and session.
     pub traces: usize,
 }
 

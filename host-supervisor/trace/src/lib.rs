@@ -19,7 +19,10 @@ use futures_util::future::join_all;
 use serde_json::Value;
 use skep_egress::{Env, Outbound};
 use skep_journal::Journal;
-use skep_shared::{event::Event, id::TaskId};
+use skep_shared::{
+    event::{Event, Kind},
+    id::TaskId,
+};
 use tokio::time::Instant;
 
 use crate::{cursor::Place, destination::Destination, redact::Redactor};
@@ -102,16 +105,16 @@ impl Tracer {
         }
     }
 
-    /// Sends all of a task, with the ids that it always has. Returns the number of its turns,
-    /// sessions and scores.
+    /// Sends all of a task, with the ids that it always has. Returns the number of its traces.
     pub async fn export(&self, task: TaskId) -> Result<usize, Error> {
-        let mut places = Vec::new();
+        let (mut places, mut scores) = (Vec::new(), 0);
         let find = |event: Event| {
             places.extend(spans::begins(&event.kind).then_some(Place { task, seq: event.seq }));
+            scores += usize::from(matches!(event.kind, Kind::ScoreRecorded(_)));
         };
         self.journal.scan(task, 0, find).await?;
         let exports = self.destinations.iter().map(|destination| destination.export(&places));
-        complete(join_all(exports).await).map(|()| places.len())
+        complete(join_all(exports).await).map(|()| places.len() - scores)
     }
 
     /// Copies what a destination has yet to get of `task` out of the journal, so that the task can

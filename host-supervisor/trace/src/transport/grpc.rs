@@ -24,6 +24,8 @@ pub const STATUS: &str = "grpc-status";
 
 const METHOD: &str = "/opentelemetry.proto.collector.trace.v1.TraceService/Export";
 
+const NOT_GRPC: &str = "it does not speak gRPC: check the port, the scheme and the protocol";
+
 /// A flag for compression, and a length.
 const PREFIX_BYTES: usize = 5;
 
@@ -90,7 +92,7 @@ async fn exchange(
     let (response, mut sending) = client.ready().await?.send_request(request, false)?;
     sending.send_data(message, true)?;
 
-    let (mut head, mut body) = response.await?.into_parts();
+    let (mut head, mut body) = response.await.map_err(explain)?.into_parts();
     let mut reply = Vec::new();
     while let Some(chunk) = body.data().await.transpose()? {
         body.flow_control().release_capacity(chunk.len())?;
@@ -99,10 +101,18 @@ async fn exchange(
     // A call that fails at once has its status among the headers.
     head.headers.extend(body.trailers().await?.unwrap_or_default());
     if head.status.is_success() {
-        head.status = as_http(&head.headers).ok_or("it does not speak gRPC")?;
+        head.status = as_http(&head.headers).ok_or(NOT_GRPC)?;
     }
     let reply = reply.get(PREFIX_BYTES..).unwrap_or_default();
     Ok(Response::from_parts(head, Bytes::copy_from_slice(reply)))
+}
+
+/// Read as a frame, an answer in HTTP/1 or TLS is far too long.
+fn explain(error: h2::Error) -> HttpError {
+    match error.reason() {
+        Some(h2::Reason::FRAME_SIZE_ERROR) => NOT_GRPC.into(),
+        _ => error.into(),
+    }
 }
 
 /// The HTTP status that asks the same of a client as this gRPC status does in OTLP.

@@ -8,7 +8,7 @@ use opentelemetry_proto::tonic::trace::v1::Span;
 use rustls::{ServerConfig, pki_types::PrivateKeyDer};
 use serde_json::json;
 use tokio::{
-    io::{AsyncRead, AsyncWrite},
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     net::TcpListener,
 };
 use tokio_rustls::TlsAcceptor;
@@ -122,4 +122,23 @@ async fn tls_is_verified() {
     std::fs::write(&trusted, own.cert.pem()).unwrap();
     task.send(task.tracer_with(tables, &variables)).await.unwrap();
     assert_eq!(calls.lock().unwrap()[0].1.len(), 2);
+}
+
+#[tokio::test]
+async fn a_port_that_speaks_only_http_1_is_named_as_the_cause() {
+    let task = Task::start().await;
+    task.complete().await;
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let endpoint = format!("http://{}", listener.local_addr().unwrap());
+    tokio::spawn(async move {
+        while let Ok((mut stream, _)) = listener.accept().await {
+            // Only once the request is under way, as a real server would.
+            stream.read_exact(&mut [0; 100]).await.unwrap();
+            stream.write_all(b"HTTP/1.1 400 Bad Request\r\n\r\n").await.unwrap();
+            tokio::io::copy(&mut stream, &mut tokio::io::sink()).await.ok();
+        }
+    });
+    let tables = json!({ "a": { "endpoint": endpoint, "protocol": "grpc" } });
+    let error = task.send(task.tracer_with(tables, &[])).await.unwrap_err();
+    assert!(error.contains("does not speak gRPC"), "{error}");
 }
