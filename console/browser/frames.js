@@ -60,15 +60,21 @@ try {
     `console: following it for ${(live.clock / 1000).toFixed(0)} s: ${share}% of a processor`,
   );
 
+  await page.keyboard.press("u");
+  await page.locator("tbody a").waitFor();
   const opened = await timed(async () => {
-    await page.reload();
+    await page.locator("tbody a").click();
     await first.waitFor();
   });
+  await page.locator("[role=tree]").press("End");
   const last = page.locator(".row", { hasText: "Turn completed" });
   const recorded = Number((await last.getAttribute("id")).replace("step-", ""));
   assert(recorded >= events, `the task has only ${recorded} events`);
-  console.log(`console: opening ${recorded} events: ${opened.clock.toFixed(0)} ms`);
+  const [clock, busy] = [opened.clock.toFixed(0), opened.busy.toFixed(0)];
+  console.log(`console: opening ${recorded} events: ${clock} ms, with ${busy} ms of work`);
 
+  await page.keyboard.press("Home");
+  await first.waitFor();
   for (const worker of (await page.locator(".row[aria-expanded=false] .twist").all()).reverse()) {
     await worker.click();
   }

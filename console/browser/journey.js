@@ -53,6 +53,21 @@ const click = (name) => page.getByRole("button", { name, exact: true }).click();
 const find = (selector, hasText) => page.locator(selector, { hasText }).first();
 const see = (selector, text) => find(selector, text).waitFor();
 
+/** Calls the API as another client would. Node 18 has no WebSocket, so the page lends its own. */
+async function call(method, params) {
+  const protocols = ["skep.v1", `skep.token.${Buffer.from(token).toString("hex")}`];
+  const request = JSON.stringify({ jsonrpc: "2.0", id: 1, method, params });
+  const exchange = ([protocols, request]) =>
+    new Promise((resolve) => {
+      const socket = new WebSocket(`ws://${location.host}/v1/ws`, protocols);
+      socket.onopen = () => socket.send(request);
+      socket.onmessage = ({ data }) => resolve(JSON.parse(data));
+    });
+  const { result, error } = await page.evaluate(exchange, [protocols, request]);
+  assert.equal(error, undefined);
+  return result;
+}
+
 async function shoot(name) {
   for (const colorScheme of ["dark", "light"]) {
     await page.emulateMedia({ colorScheme });
@@ -120,6 +135,8 @@ const visit = {
   },
 
   async "a link shows an observer the same step, and no way to act"() {
+    const row = await find(".row[aria-selected=true]").getAttribute("id");
+    await page.waitForURL(`**/timeline/${row.replace("step-", "")}`);
     const other = await open(browser, page.url(), faults);
     await signIn(other, observer);
     await other.locator(".entry[aria-current=true]", { hasText: MARKUP }).waitFor();
@@ -141,7 +158,8 @@ const visit = {
   async "the network's decisions and the six checks show"() {
     await press("3");
     await see(".decision", /approved\s*rates\.test.*by admin/);
-    await see(".decision", /denied\s*stats\.test/);
+    await see(".decision", /refused\s*stats\.test/);
+    assert.equal(await page.locator(".decision .status").count(), 2);
     await shoot("network");
     await press("4");
     await see(".audit h2", "credentials");
@@ -183,13 +201,36 @@ const visit = {
   async "the list has both tasks, and the theme is kept"() {
     await press("u");
     await see("tbody tr", /cancelled.*~[\d.]+k\$0\.\d+\d+[sm] ago/);
-    await shoot("list");
     await press("t");
     await page.reload();
     await see("tbody tr", "interrupted");
     assert.equal(await page.evaluate(() => getComputedStyle(document.body).colorScheme), "dark");
+    await press("t");
     for (const key of ["j", "j", "Enter"]) await press(key);
     await see(".summary .status", "cancelled");
+  },
+
+  async "a sandbox shows its commands, sleeps, and forks at a checkpoint"() {
+    const { task } = await call("sandbox.create", { thread: "chat-17" });
+    await press("u");
+    await find("tbody tr", /asleep.*chat-17/).click();
+    await call("sandbox.exec", { task, command: "echo one | tee first" });
+    await call("sandbox.checkpoint", { task, label: "before the second" });
+    await call("sandbox.exec", { task, command: "touch second; ls first third" });
+    await call("task.score", { task, name: "reward", value: 0.5 });
+    await see(".entry.tool.bad", /first.*No such file.*exit status 2/s);
+    await see(".summary", /awake.*reward 0\.5/);
+    await shoot("sandbox");
+    await click("Sleep");
+    await see(".summary .status", "asleep");
+    await find(".entry", "before the second").getByLabel("Fork from this step").click();
+    await see(".entry", "Files restored");
+    await press("2");
+    await see(".diff-line.added", "one");
+    assert.deepEqual(await page.locator(".diff-line.file").allTextContents(), ["first"]);
+    await press("u");
+    await see("tbody tr", "chat-17");
+    await shoot("list");
   },
 };
 

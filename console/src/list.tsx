@@ -5,7 +5,7 @@ import { useRef, useState } from "preact/hooks";
 import type { TaskInfo } from "#protocol";
 import { age, cost, count, facts, oneLine, tokens } from "./model/format";
 import { href, taskHref } from "./model/route";
-import { isBusy, POLL_MS, statusOf, titleOf } from "./model/tasks";
+import { isBusy, lifeOf, POLL_MS, statusOf, titleOf } from "./model/tasks";
 import { useConnection, useKeys, useLoad, useTitle } from "./ui/hooks";
 import { Empty, Problem, Status } from "./ui/parts";
 
@@ -13,7 +13,7 @@ const PAGE = 200;
 
 const VIEWS = {
   All: () => true,
-  Active: (task) => isBusy(task) || statusOf(task) === "awake",
+  Active: (task) => isBusy(task) || !!task.awake,
   Waiting: (task) => statusOf(task) === "waiting",
   Problems: ({ status }) => ["failed", "limit", "interrupted"].includes(status),
 } satisfies Record<string, (task: TaskInfo) => boolean>;
@@ -111,6 +111,7 @@ function TaskRow({ task, now }: { task: TaskInfo; now: number }): VNode {
   const news = facts(
     !!approvals && `${count(approvals, "connection")} to approve`,
     !!workers && `${count(workers, "worker")} running`,
+    !task.turns && lifeOf(task),
     !isBusy(task) && task.error !== task.status && oneLine(task.error ?? task.answer ?? ""),
   );
   return (
@@ -128,7 +129,7 @@ function TaskRow({ task, now }: { task: TaskInfo; now: number }): VNode {
         </div>
       </td>
       <td class="team line">{task.team}</td>
-      <td class="number">{tokens(task.usage)}</td>
+      <td class="number">{tokens(task.usage) || "–"}</td>
       <td class="number">{cost(task.usage) || "–"}</td>
       <td class="number">
         <time dateTime={task.created}>{age(now - Date.parse(task.created))}</time>

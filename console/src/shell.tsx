@@ -6,6 +6,7 @@ import { TaskList } from "./list";
 import { href, parseRoute } from "./model/route";
 import { NewTask } from "./submit";
 import { TaskPage } from "./task/page";
+import { address } from "./ui/address";
 import { useConnection, useKeys, useRedraw } from "./ui/hooks";
 import { Button, Dialog } from "./ui/parts";
 import { switchTheme } from "./ui/theme";
@@ -18,6 +19,7 @@ const KEYS: [keys: string[], effect: string][] = [
   [["1", "2", "3", "4"], "Timeline, changes, network, audit"],
   [["/"], "Filter the list, or write to the task"],
   [["Ctrl", "Enter"], "Send what you wrote"],
+  [["Esc"], "Leave a text box, or go back to the latest words"],
   [["t"], "Light or dark"],
   [["?"], "These keys"],
 ];
@@ -26,11 +28,8 @@ export function Shell({ signOut }: { signOut: () => void }): VNode {
   const { state, caller, mayAct } = useConnection();
   const [dialog, setDialog] = useState<"new" | "keys">();
   const redraw = useRedraw();
-  useLayoutEffect(() => {
-    addEventListener("hashchange", redraw as () => void);
-    return () => removeEventListener("hashchange", redraw as () => void);
-  }, [redraw]);
-  const route = parseRoute(location.hash);
+  useLayoutEffect(() => address.watch(redraw), [redraw]);
+  const route = parseRoute(address.hash);
   const close = (): void => setDialog(undefined);
   const create = (): void => setDialog(mayAct ? "new" : undefined);
   const help = (): void => setDialog("keys");

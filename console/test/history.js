@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { History } from "../src/model/history";
-import { bars, layOut } from "../src/model/rows";
+import { bars, layOut, scaleOf } from "../src/model/rows";
 
 const [BOSS, WORKER] = ["coordinator", "worker-1"];
 
@@ -41,6 +41,18 @@ test("a worker takes its call's row, whichever of them reports first", () => {
     assert.deepEqual(outline(history, [[1, false]]), ["Turn 1"]);
     assert.equal(inner.input, "{broken");
   }
+});
+
+test("workers stand in the order of their numbers, however they start", () => {
+  const { history, add } = turn();
+  for (const number of [10, 2, 9]) add(`worker-${number}`, "agent.started", { parent: BOSS });
+  assert.deepEqual(outline(history).slice(2), ["  worker-2", "  worker-9", "  worker-10"]);
+});
+
+test("the axis fits the turns that are open", () => {
+  const top = (end, open) => ({ step: { start: 0, end }, open });
+  assert.equal(scaleOf([top(60_000, false), top(undefined, true)], 3500), 4000);
+  assert.equal(scaleOf([top(60_000, false), top(3500, false)], 0), 60_000);
 });
 
 test("text streams into its step until the record replaces it", () => {
@@ -92,5 +104,36 @@ test("repeated, early and unknown events change nothing", () => {
 
 test("an agent's bar stays short however many calls it has", () => {
   const calls = Array.from({ length: 10_000 }, (_, at) => ({ start: at * 2, end: at * 2 + 1 }));
-  assert.equal(bars(calls, { start: 0, end: 40_000 }, 0), "M0 0H502V1H0z");
+  assert.equal(bars(calls, { start: 0, scale: 40_000 }, 2), "M0 0H502V1H0z");
+});
+
+test("a sandbox's calls nest under their session, apart from the coordinator's", () => {
+  const { history, add } = turn();
+  add(undefined, "turn.finished", { status: "completed" });
+  const session = add(undefined, "session.started");
+  const slow = add(undefined, "command.started", { command: ["echo", "it's", "a"] });
+  const upload = add(undefined, "transfer.started", { direction: "upload", path: "a" });
+  add(undefined, "transfer.finished", { started: upload.seq, bytes: 2500 });
+  add(BOSS, "egress.denied", { host: "a.test", reason: "not listed" });
+  add(undefined, "command.finished", {
+    started: slow.seq,
+    exit_code: 2,
+    stdout: "a\n",
+    stderr: "b",
+  });
+  add(undefined, "session.finished", { reason: "idle" });
+  add(undefined, "score.recorded", { of: session.seq, name: "reward", value: 1 });
+  const rows = ["Session 1", " exec", " upload", " Denied", " Session ended", "Score"];
+  assert.deepEqual(outline(history), ["Turn 1", ...rows]);
+  assert.equal(session.thread.steps.length, rows.length);
+  assert.deepEqual([slow.detail, slow.output], ["echo 'it'\\''s' a", "a\nb\n[exit status 2]"]);
+  assert.deepEqual([upload.facts, history.network.decisions[0].agent], ["2.5 kB", ""]);
+});
+
+test("a program's model call does not end the coordinator's", () => {
+  const { add } = turn();
+  const own = add(BOSS, "model.started", { model: "m", step: 1 });
+  const other = add(undefined, "model.started", { model: "m", step: 1 });
+  add(undefined, "model.finished", { usage: {}, reply: { text: "Hi" } });
+  assert.deepEqual([own.end, other.output], [undefined, "Hi"]);
 });

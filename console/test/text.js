@@ -16,15 +16,14 @@ test("a diff's lines are numbered, and content cannot pass for a header", () => 
     "--- a comment",
     "+++ diff --git a/x b/x",
     "[3 more lines]",
-    "diff --git a/blob b/blob",
-    "index 0..1",
-    "GIT binary patch",
-    "literal 3",
-    "KcmZQzU;qFB0ssL4",
+    "",
+    "Binary files /dev/null and b/this and that differ",
+    "",
+    'Binary files "a/\\t" and /dev/null differ',
     "",
   ];
   const { lines, ...size } = parseDiff(patch.join("\n"));
-  assert.deepEqual(size, { files: 2, added: 1, removed: 1 });
+  assert.deepEqual(size, { files: 3, added: 1, removed: 1 });
   assert.deepEqual(lines, [
     { kind: "file", text: "a b/c" },
     { kind: "hunk", text: "@@ -7,2 +9,2 @@" },
@@ -32,8 +31,10 @@ test("a diff's lines are numbered, and content cannot pass for a header", () => 
     { kind: "removed", text: "-- a comment", old: 8 },
     { kind: "added", text: "++ diff --git a/x b/x", new: 10 },
     { kind: "note", text: "[3 more lines]" },
-    { kind: "file", text: "blob" },
-    { kind: "note", text: "binary file" },
+    { kind: "file", text: "this and that" },
+    { kind: "note", text: "new binary file" },
+    { kind: "file", text: "\\t" },
+    { kind: "note", text: "deleted binary file" },
   ]);
 });
 

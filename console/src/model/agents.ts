@@ -3,11 +3,21 @@
 import type { Delta, Event, MergeFinished, MergeHeld, ModelFinished } from "#protocol";
 import { parseDiff } from "./diff";
 import { compact, cost, count, duration, facts, modelName, oneLine } from "./format";
-import { finish, type Moment, type Step, type Steps, type Thread, toneOf } from "./steps";
+import {
+  COMMANDS,
+  COORDINATOR,
+  finish,
+  type Moment,
+  type Step,
+  type Steps,
+  type Thread,
+  toneOf,
+} from "./steps";
 
-export const COORDINATOR = "coordinator";
 /** How much of a text that is still streaming is kept. */
 const LIVE_TEXT = 64 * 1024;
+/** A reply that ends this soon after its first token has only one time worth showing. */
+const AT_ONCE_MS = 100;
 /** The arguments that say most about a call, best first. */
 const TELLING = ["command", "description", "pattern", "file_path", "path", "worker"];
 
@@ -26,7 +36,7 @@ export class Agents {
     const step =
       delta.type === "tool.delta"
         ? this.tools.get(`${delta.agent} ${delta.call}`)
-        : this.models.get(this.steps.thread(delta.agent));
+        : this.models.get(this.steps.thread(delta.agent ?? COMMANDS));
     if (step) step.output = (step.output + delta.text).slice(-LIVE_TEXT);
   }
 
@@ -43,8 +53,8 @@ export class Agents {
           label: `Turn ${event.turn}${event.resumed ? ", resumed" : ""}`,
           detail: oneLine(event.prompt),
           output: event.resumed ? "" : event.prompt,
+          facts: event.queued_ms ? `queued ${duration(event.queued_ms)}` : "",
         });
-        this.unsaved = [];
         break;
       case "turn.finished": {
         const tone = toneOf(event.status);
@@ -58,6 +68,7 @@ export class Agents {
         });
         finish(steps.root, at, { tone });
         steps.root = undefined;
+        this.unsaved = [];
         break;
       }
       case "agent.started":
@@ -99,17 +110,20 @@ export class Agents {
         break;
       }
       case "model.started": {
-        const label = event.purpose === "summary" ? "summary" : `step ${event.step}`;
+        const noun = event.agent ? "step" : "model call";
+        const label = event.purpose === "summary" ? "summary" : `${noun} ${event.step}`;
         thread.model = modelName(event.model);
         this.models.set(thread, steps.begin(at, { kind: "model", label }));
         break;
       }
-      case "model.finished":
+      case "model.finished": {
+        const step = this.models.get(thread);
         thread.spend(event.usage);
         if (thread.name === COORDINATOR) this.started.clear();
-        this.end(this.models.get(thread), at, replied(event));
+        this.end(step, at, replied(event, at.time - (step?.start ?? at.time)));
         this.models.delete(thread);
         break;
+      }
       case "tool.started": {
         const worker = thread.name === COORDINATOR ? this.started.get(event.call) : undefined;
         const draft = { label: oneLine(event.tool, 40), worker, ...describe(event.arguments) };
@@ -158,13 +172,15 @@ export class Agents {
       worker.merge = { status: "held", diff, conflicts: [] };
     }
     const { status } = worker.merge;
-    const detail = facts(worker.name, count(diff.files, "file"));
+    const lines = diff.added + diff.removed > 0 && `+${diff.added} −${diff.removed}`;
+    const detail = facts(worker.name, diff.files ? count(diff.files, "file") : "no changes", lines);
     this.steps.mark(at, { kind: "merge", label: status, tone: toneOf(status), detail, worker });
   }
 }
 
-function replied({ reply, error, usage, first_token_ms }: ModelFinished): Partial<Step> {
-  const calls = reply?.calls?.map(({ name }) => name) ?? [];
+function replied(event: ModelFinished, ms: number): Partial<Step> {
+  const { reply, error, usage, first_token_ms: first } = event;
+  const calls = [...new Set(reply?.calls?.map(({ name }) => name))];
   return {
     tone: reply ? "good" : "bad",
     detail: oneLine(error ?? (reply?.text || calls.join(", "))),
@@ -174,7 +190,7 @@ function replied({ reply, error, usage, first_token_ms }: ModelFinished): Partia
       `${compact(usage.input_tokens ?? 0)} in`,
       `${compact(usage.output_tokens ?? 0)} out`,
       cost(usage),
-      typeof first_token_ms === "number" && `first token ${duration(first_token_ms)}`,
+      typeof first === "number" && ms - first > AT_ONCE_MS && `first token ${duration(first)}`,
       reply?.truncated && "cut short",
     ),
   };
@@ -192,14 +208,16 @@ function plainAnswer(result: string): string | undefined {
 
 /** A call's most telling argument, and whatever that line leaves out. */
 function describe(given: unknown): Pick<Step, "detail" | "input"> {
-  const show = (value: unknown) =>
-    typeof value === "string" ? value : JSON.stringify(value, null, 2);
+  const show = (value: unknown) => (typeof value === "string" ? value : JSON.stringify(value));
   if (typeof given !== "object" || !given) return { detail: "", input: show(given) };
   const all = new Map<string, unknown>(Object.entries(given));
   const main = TELLING.find((name) => typeof all.get(name) === "string") ?? "";
   const detail = main && oneLine(show(all.get(main)));
   if (detail === all.get(main)) all.delete(main);
-  const lines = [...all].map(([name, value]) => {
+  // Arguments come sorted by name, which puts an edit's new text before its old.
+  const rank = (name: string) => ["old_string", main].indexOf(name);
+  const ordered = [...all].sort(([a], [b]) => rank(b) - rank(a));
+  const lines = ordered.map(([name, value]) => {
     const text = show(value);
     return name === main ? text : `${name}:${text.includes("\n") ? "\n" : " "}${text}`;
   });

@@ -11,9 +11,15 @@ export function compact(number: number): string {
   return number < 999_950 ? `${(number / 1e3).toFixed(1)}k` : `${(number / 1e6).toFixed(1)}M`;
 }
 
-/** Input and output together. An estimate starts with `~`. */
+export function bytes(number: number): string {
+  if (number < 1000) return count(number, "byte");
+  return `${compact(number).replace(/[kM]/, " $&")}B`;
+}
+
+/** Input and output together. An estimate starts with `~`, and none is empty. */
 export function tokens({ input_tokens = 0, output_tokens = 0, estimated }: Usage): string {
-  return (estimated ? "~" : "") + compact(input_tokens + output_tokens);
+  const sum = input_tokens + output_tokens;
+  return sum ? (estimated ? "~" : "") + compact(sum) : "";
 }
 
 /** Empty where the model has no price. */

@@ -2,17 +2,20 @@
 
 import type { Delta, Event, VmReady } from "#protocol";
 import type { Follower } from "../api/connection";
-import { Agents, COORDINATOR } from "./agents";
+import { Agents } from "./agents";
 import { destination, facts, oneLine } from "./format";
 import { Network } from "./network";
 import { Observable } from "./observable";
-import { type Moment, Steps, type Thread } from "./steps";
+import { Sessions } from "./sessions";
+import { byNumber, COMMANDS, COORDINATOR, type Moment, Steps, type Thread } from "./steps";
 
 export class History extends Observable implements Follower {
   readonly steps = new Steps();
   readonly network = new Network();
   /** The numbers of the user's messages that have reached the coordinator. */
   readonly delivered = new Set<number | null | undefined>();
+  /** The last value of each score. */
+  readonly scores = new Map<string, number>();
   seq = 0;
   /** Grows whenever the task's status may have changed. */
   epoch = 0;
@@ -22,11 +25,12 @@ export class History extends Observable implements Follower {
   error: string | undefined;
 
   private readonly agents = new Agents(this.steps);
+  private readonly sessions = new Sessions(this.steps);
 
   /** In the order of their numbers. */
   get workers(): Thread[] {
     const workers = [...this.steps.threads.values()].filter(({ name }) => /^worker-/.test(name));
-    return workers.sort((a, b) => a.name.length - b.name.length || (a.name < b.name ? -1 : 1));
+    return workers.sort(byNumber);
   }
 
   take(item: Event | Delta): void {
@@ -46,10 +50,10 @@ export class History extends Observable implements Follower {
   }
 
   private record(event: Event): void {
-    const thread = this.steps.thread(event.agent ?? COORDINATOR);
-    const at: Moment = { seq: event.seq, time: Date.parse(event.time), thread };
+    const at = { seq: event.seq, time: Date.parse(event.time), thread: this.threadOf(event) };
     this.agents.take(event, at);
-    this.network.take(event, at.time);
+    this.sessions.take(event, at);
+    this.network.take(event, at);
     switch (event.type) {
       case "turn.started":
         this.model = event.model;
@@ -60,6 +64,8 @@ export class History extends Observable implements Follower {
         this.delivered.add(event.steer);
         break;
       case "turn.finished":
+      case "session.started":
+      case "session.finished":
         this.epoch++;
         break;
       case "vm.ready":
@@ -71,6 +77,13 @@ export class History extends Observable implements Follower {
           start: this.steps.root?.start ?? at.time - event.boot_ms,
         });
         break;
+      case "score.recorded": {
+        const name = oneLine(event.name, 40);
+        this.scores.set(name, event.value);
+        const [detail, output] = [`${name} ${event.value}`, event.comment ?? ""];
+        this.steps.mark(at, { kind: "note", label: "Score", detail, output });
+        break;
+      }
       case "limit.hit":
         this.warn(at, `Limit: ${event.limit}`, oneLine(event.message, 400));
         break;
@@ -80,6 +93,14 @@ export class History extends Observable implements Follower {
       case "approval.requested":
         this.warn(at, "Asked to connect", destination(event));
     }
+  }
+
+  private threadOf(event: Event): Thread {
+    const graded = event.type === "score.recorded" && this.steps.bySeq.get(event.of);
+    if (graded) return graded.thread;
+    const noAgents = !event.agent && /^(session|model|checkpoint)\./.test(event.type);
+    const name = this.sessions.awake || noAgents ? COMMANDS : (event.agent ?? COORDINATOR);
+    return this.steps.thread(name);
   }
 
   private warn(at: Moment, label: string, detail: string): void {

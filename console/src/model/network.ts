@@ -2,9 +2,11 @@
 
 import type { ApprovalRequested, Event, PolicyApplied } from "#protocol";
 import { destination, oneLine } from "./format";
+import { COMMANDS, type Moment } from "./steps";
 
 export interface Decision {
   time: number;
+  /** Empty if it was no agent's. */
   agent: string;
   verdict: "allowed" | "denied" | "waiting" | "approved" | "refused" | "secret";
   destination: string;
@@ -15,23 +17,28 @@ export class Network {
   readonly decisions: Decision[] = [];
   readonly waiting = new Map<number, { request: ApprovalRequested; decision: Decision }>();
   policy: PolicyApplied | undefined;
+  /** The verdicts that approvals are about to lead to, which need no row of their own. */
+  private readonly decided = new Set<string>();
 
-  take(event: Event, time: number): void {
+  take(event: Event, { time, thread }: Moment): void {
+    const agent = thread.name === COMMANDS ? "" : (event.agent ?? "");
     const add = (verdict: Decision["verdict"], to: string, reason: string): Decision => {
-      const decision = { time, agent: event.agent ?? "", verdict, destination: to, reason };
+      const decision = { time, agent, verdict, destination: to, reason };
       this.decisions.push(decision);
       return decision;
     };
     switch (event.type) {
       case "policy.applied":
         this.policy = event;
+        this.decided.clear();
         break;
       case "egress.allowed":
-        add("allowed", destination(event), oneLine(event.reason, 400));
+      case "egress.denied": {
+        const verdict = event.type === "egress.allowed" ? "allowed" : "denied";
+        const to = destination(event);
+        if (!this.decided.delete(`${verdict} ${to}`)) add(verdict, to, oneLine(event.reason, 400));
         break;
-      case "egress.denied":
-        add("denied", destination(event), oneLine(event.reason, 400));
-        break;
+      }
       case "secret.used":
         add("secret", destination(event), `the host added ${event.name}`);
         break;
@@ -44,6 +51,7 @@ export class Network {
         const { decision } = this.waiting.get(event.approval) ?? {};
         this.waiting.delete(event.approval);
         if (!decision) break;
+        this.decided.add(`${event.allowed ? "allowed" : "denied"} ${decision.destination}`);
         decision.verdict = event.allowed ? "approved" : "refused";
         decision.reason = `by ${event.by}`;
       }

@@ -8,6 +8,7 @@ export type Tone = "running" | "good" | "warn" | "bad" | "quiet";
 export interface Step {
   /** The event that began it. */
   seq: number;
+  /** A sandbox's session is a `turn`, and its commands and transfers are `tool`s. */
   kind: "turn" | "vm" | "agent" | "message" | "model" | "tool" | "merge" | "note";
   label: string;
   /** One line on what it is about. */
@@ -43,13 +44,17 @@ export interface Merge {
   conflicts: string[];
 }
 
+export const COORDINATOR = "coordinator";
+/** The thread of what no agent does: a sandbox's sessions, and the model calls of programs. */
+export const COMMANDS = "commands";
+
 /** One agent's conversation. */
 export class Thread {
   readonly steps: Step[] = [];
   readonly usage: Usage = {};
   /** Its first message, in one line. */
   brief = "";
-  status = "starting";
+  status = "";
   model = "";
   merge: Merge | undefined;
   /** The step under which its work goes now. */
@@ -64,6 +69,11 @@ export class Thread {
     if (typeof cost === "number") usage.cost = (usage.cost ?? 0) + cost;
     if (estimated) usage.estimated = true;
   }
+}
+
+/** Orders workers. */
+export function byNumber(a: Thread, b: Thread): number {
+  return a.name.localeCompare(b.name, "en", { numeric: true });
 }
 
 const TONES: Record<Exclude<Tone, "quiet">, string[]> = {
@@ -90,11 +100,11 @@ type Draft = Pick<Step, "kind" | "label"> & Partial<Step>;
 
 /** The steps of a task. */
 export class Steps {
-  /** Turns, and whatever happened outside any. */
+  /** Turns, sessions, and whatever happened outside any. */
   readonly roots: Step[] = [];
   readonly bySeq = new Map<number, Step>();
   readonly threads = new Map<string, Thread>();
-  /** The turn that is open. */
+  /** The turn or session that is open. */
   root: Step | undefined;
 
   thread(name: string): Thread {
@@ -119,7 +129,11 @@ export class Steps {
       facts: "",
       ...draft,
     };
-    (step.parent?.children ?? this.roots).push(step);
+    // Workers that were asked for together start in any order.
+    const siblings = step.parent?.children ?? this.roots;
+    const isLater = (it: Step) => it.kind === "agent" && byNumber(it.thread, thread) > 0;
+    const later = step.kind === "agent" ? siblings.findIndex(isLater) : -1;
+    siblings.splice(later < 0 ? siblings.length : later, 0, step);
     thread.steps.push(step);
     this.bySeq.set(seq, step);
     return step;

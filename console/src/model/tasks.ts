@@ -11,9 +11,17 @@ export function titleOf(task: TaskInfo): string {
 }
 
 export function statusOf(task: TaskInfo): string {
-  return task.approvals ? "waiting" : task.status;
+  if (task.approvals) return "waiting";
+  return task.awake ? "awake" : task.status === "idle" ? "asleep" : task.status;
 }
 
+/** How long a sandbox lives. */
+export function lifeOf({ sandbox }: TaskInfo): string | undefined {
+  if (!sandbox) return undefined;
+  return `${sandbox.ephemeral ? "vanishes" : "sleeps"} after ${sandbox.idle} idle`;
+}
+
+/** Whether a turn runs, or is about to. */
 export function isBusy({ status }: TaskInfo): boolean {
   return status === "running" || status === "queued";
 }

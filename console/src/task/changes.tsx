@@ -1,11 +1,13 @@
 // Each worker's diff with what became of it, and the diff of the whole task.
 
 import type { VNode } from "preact";
+import { useMemo, useState } from "preact/hooks";
 import { type Diff, parseDiff } from "../model/diff";
 import { count, oneLine, visible } from "../model/format";
 import { taskHref } from "../model/route";
 import type { Merge, Thread } from "../model/steps";
 import { isBusy } from "../model/tasks";
+import { address } from "../ui/address";
 import { useConnection, useKeys, useLoad } from "../ui/hooks";
 import { DiffSize, Empty, Problem, Status } from "../ui/parts";
 import { Virtual } from "../ui/virtual";
@@ -31,7 +33,7 @@ export function ChangesTab({ info, history, item }: TaskProps): VNode {
     "aria-current": name === current,
   });
   const move = (by: number) => (): void =>
-    location.replace(link(names[names.indexOf(current) + by] ?? current).href);
+    address.replace(link(names[names.indexOf(current) + by] ?? current).href);
   useKeys({ j: move(1), k: move(-1) });
 
   return (
@@ -74,12 +76,12 @@ function WorkerChanges({ worker: { name, merge } }: { worker: Thread }): VNode {
   );
 }
 
-function TaskChanges({ info }: TaskProps): VNode {
+function TaskChanges({ info, history }: TaskProps): VNode {
   const { http } = useConnection();
   const read = async () => parseDiff(await http.diff(info.task, MOST_CHARACTERS));
-  const { value, error } = useLoad(read, info.status);
+  const { value, error } = useLoad(read, history.epoch);
   if (value && !error) {
-    const meaning = isBusy(info) ? "As last saved. The task is still running." : "";
+    const meaning = isBusy(info) || info.awake ? "As last saved. It may change yet." : "";
     return <Patch title="Whole task" diff={value} meaning={meaning} />;
   }
   return (
@@ -97,6 +99,14 @@ interface PatchProps {
 }
 
 function Patch({ title, diff, meaning, children }: PatchProps): VNode {
+  const [sought, seek] = useState<{ index: number }>();
+  const files = useMemo(
+    () =>
+      diff.lines.flatMap(({ kind, text }, index) =>
+        kind === "file" ? [<option key={text} value={index} label={oneLine(text)} />] : [],
+      ),
+    [diff],
+  );
   const row = (index: number): VNode | undefined => {
     const line = diff.lines[index];
     return (
@@ -112,12 +122,27 @@ function Patch({ title, diff, meaning, children }: PatchProps): VNode {
       <header class="pane-head">
         <h2>{title}</h2>
         <span class="line hint">{meaning}</span>
-        <span class="hint">{count(diff.files, "file")}</span>
+        <select
+          aria-label="Go to a file"
+          value=""
+          onChange={({ currentTarget }) => seek({ index: Number(currentTarget.value) })}
+        >
+          <option value="" hidden>
+            {count(diff.files, "file")}
+          </option>
+          {files}
+        </select>
         <DiffSize diff={diff} />
       </header>
       {children}
       {diff.lines.length ? (
-        <Virtual label="Diff" count={diff.lines.length} height={20} row={row} />
+        <Virtual
+          label="Diff"
+          count={diff.lines.length}
+          height={20}
+          row={row}
+          reveal={sought && { key: sought, ...sought, align: "start" }}
+        />
       ) : (
         <Empty title={diff.files ? "No diff was recorded" : "No file changed"} />
       )}

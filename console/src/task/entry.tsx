@@ -3,7 +3,7 @@
 import type { VNode } from "preact";
 import { useMemo } from "preact/hooks";
 import type { TaskInfo } from "#protocol";
-import { duration, excerpt, facts, printable } from "../model/format";
+import { duration, excerpt, facts, oneLine, printable } from "../model/format";
 import { taskHref } from "../model/route";
 import type { Step } from "../model/steps";
 import { useAction, useConnection, useRedraw } from "../ui/hooks";
@@ -11,6 +11,8 @@ import { Button, Problem } from "../ui/parts";
 import { fork } from "./summary";
 
 const PICTURE = /^image\/(png|jpeg|gif|webp)$/;
+/** The tools whose last lines matter most. */
+const COMMAND = /^(execute|exec|terminal)$/;
 
 interface Props {
   info: TaskInfo;
@@ -27,24 +29,27 @@ export function Entry({ info, step, selected, unfolded }: Props): VNode {
   const isCall = kind === "model" || kind === "tool" || kind === "vm";
   const took = isCall && (end === undefined ? "running" : duration(end - start));
   const text = (part: "input" | "output", lines: number): VNode | false => {
-    const from = part === "output" && end === undefined && isCall ? "end" : "start";
+    const endsInNews = isCall && (end === undefined || COMMAND.test(step.label));
+    const from = part === "output" && endsInNews ? "end" : "start";
     const id = `${step.seq} ${part}`;
     return !!step[part] && <Text text={step[part]} {...{ id, part, lines, from, unfolded }} />;
   };
   // These show the whole text of which their detail is the start.
-  const detail = ["turn", "agent", "message", "model"].includes(kind) ? "" : step.detail;
+  const repeats =
+    ["turn", "agent", "message", "model"].includes(kind) ||
+    oneLine(step.input).startsWith(step.detail);
   const first = worker?.steps[0];
 
   return (
-    <article class={`entry ${kind} ${tone}`} aria-current={selected}>
+    <article class={`entry ${kind} ${kind === "agent" ? "quiet" : tone}`} aria-current={selected}>
       <header title={new Date(start).toLocaleString()}>
         <i class="dot" />
         <span class="label">{kind === "agent" ? `${step.label} started` : step.label}</span>
-        <span class="detail">{detail}</span>
+        <span class="detail">{!repeats && step.detail}</span>
         {first && kind === "tool" && (
           <a href={taskHref(info.task, "timeline", first.seq)}>{worker.name}</a>
         )}
-        {worker && kind === "merge" && (
+        {kind === "merge" && !!worker?.merge?.diff.files && (
           <a href={taskHref(info.task, "changes", worker.name)}>View diff</a>
         )}
         <span class="facts">{facts(step.facts, took)}</span>
@@ -54,7 +59,7 @@ export function Entry({ info, step, selected, unfolded }: Props): VNode {
             icon="fork"
             look="bare"
             disabled={action.busy}
-            onClick={() => action.run(() => fork(connection, info, checkpoint))}
+            onClick={() => action.run(() => fork(connection, info, step))}
           />
         )}
       </header>
@@ -89,10 +94,13 @@ function Text({ id, part, text, lines, from, unfolded }: TextProps): VNode {
     if (!unfolded.delete(id)) unfolded.add(id);
     redraw();
   };
+  const label = whole ? "Show less" : from === "end" ? "Show earlier lines" : "Show all";
+  const more = isLong && <Button label={label} look="link" onClick={toggle} />;
   return (
     <div class={`text ${part}`}>
+      {from === "end" && more}
       <pre>{shown}</pre>
-      {isLong && <Button label={whole ? "Show less" : "Show all"} look="link" onClick={toggle} />}
+      {from === "start" && more}
     </div>
   );
 }

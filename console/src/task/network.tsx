@@ -47,20 +47,20 @@ export function NetworkTab({ history }: TaskProps): VNode {
           </dl>
         </header>
         {decisions.length ? (
-          <Virtual
-            label="Network decisions"
-            count={decisions.length}
-            height={38}
-            header={() => (
-              <div class="decision hint">
-                {COLUMNS.map((name) => (
-                  <span key={name}>{name}</span>
-                ))}
-              </div>
-            )}
-            row={row}
-            follows
-          />
+          <>
+            <div class="decision hint">
+              {COLUMNS.map((name) => (
+                <span key={name}>{name}</span>
+              ))}
+            </div>
+            <Virtual
+              label="Network decisions"
+              count={decisions.length}
+              height={38}
+              row={row}
+              follows
+            />
+          </>
         ) : (
           <Empty title="Nothing has asked for the network">
             <p>The VM has no network card. The host decides on every connection.</p>

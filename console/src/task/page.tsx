@@ -55,7 +55,7 @@ export function TaskPage({ route: { task, tab, item } }: { route: TaskRoute }): 
     );
   }
   const counts: Partial<Record<Tab, number>> = {
-    changes: history.workers.filter(({ merge }) => merge).length,
+    changes: history.workers.filter(({ merge }) => merge?.diff.files).length,
     network: decisions.length,
   };
   const [View, caughtUp] = [VIEWS[tab], history.seq >= (past ?? info.seq)];

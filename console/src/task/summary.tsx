@@ -7,21 +7,26 @@ import type { Connection } from "../api/connection";
 import type { Download } from "../api/http";
 import { age, cost, facts, modelName, tokens } from "../model/format";
 import { taskHref } from "../model/route";
-import { isBusy, statusOf, titleOf } from "../model/tasks";
+import { COMMANDS, type Step } from "../model/steps";
+import { isBusy, lifeOf, statusOf, titleOf } from "../model/tasks";
 import { useAction, useConnection } from "../ui/hooks";
 import { Button, Dialog, Problem, Status } from "../ui/parts";
 import type { TaskProps } from "./page";
 
 const DOWNLOADS: [what: Download, label: string, ending: string, meaning: string][] = [
   ["workspace", "Workspace", "-workspace.tar", "All the files as they are now"],
-  ["diff", "Patch", ".patch", "What differs from the input, for git apply"],
+  ["diff", "Patch", ".patch", "Changes to text files, for git apply"],
   ["changes", "Changed files", "-changes.tar", "Only the files that differ from the input"],
   ["input", "Input", "-input.tar", "The files as they went in"],
 ];
 
-/** Makes a new task of this one, as it is or as it was at a checkpoint, and goes there. */
-export async function fork(connection: Connection, { task }: TaskInfo, at?: number): Promise<void> {
-  const made = await connection.call("task.fork", { task, at });
+/** Makes a new task of this one, as it is or as it was after `step`, and goes there. */
+export async function fork(connection: Connection, info: TaskInfo, step?: Step): Promise<void> {
+  const [task, at] = [info.task, step?.checkpoint];
+  const onlyFiles = step ? step.thread.name === COMMANDS : info.status === "idle";
+  const made = await (onlyFiles
+    ? connection.call("sandbox.fork", { task, checkpoint: at })
+    : connection.call("task.fork", { task, at }));
   location.assign(taskHref(made.task));
 }
 
@@ -37,10 +42,12 @@ export function Summary({ info, history }: TaskProps): VNode {
   });
   const figures: [string, string | VNode | undefined | null][] = [
     ["Created", age(connection.http.now() - Date.parse(info.created))],
-    ["Tokens", info.turns ? tokens(usage) : ""],
+    ["Tokens", tokens(usage)],
     ["Cost", cost(usage)],
     ["Model", modelName(history.model)],
     ["VM", vm && facts(vm.vmm, vm.isolation)],
+    ["Sandbox", lifeOf(info)],
+    ["Score", facts(...[...history.scores].map((score) => score.join(" ")))],
     ["Team", info.team],
     ["From", origin && <a href={taskHref(origin)}>{origin}</a>],
   ];
@@ -61,6 +68,13 @@ export function Summary({ info, history }: TaskProps): VNode {
                 label="Resume"
                 icon="play"
                 {...act(() => connection.call("task.resume", { task }))}
+              />
+            )}
+            {info.awake && (
+              <Button
+                label="Sleep"
+                icon="stop"
+                {...act(() => connection.call("sandbox.sleep", { task }))}
               />
             )}
             {isBusy(info) && (

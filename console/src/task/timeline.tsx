@@ -2,11 +2,11 @@
 
 import type { VNode } from "preact";
 import { useMemo, useRef, useState } from "preact/hooks";
-import { COORDINATOR } from "../model/agents";
 import { cost, facts, tokens } from "../model/format";
 import { taskHref } from "../model/route";
-import type { Step } from "../model/steps";
+import { COORDINATOR, type Step } from "../model/steps";
 import { isBusy } from "../model/tasks";
+import { address } from "../ui/address";
 import { useAction, useConnection, useKeys, useRedraw } from "../ui/hooks";
 import { Button, DiffSize, Empty, Problem, Status, textAreaKeys } from "../ui/parts";
 import { Virtual } from "../ui/virtual";
@@ -20,8 +20,7 @@ export function TimelineTab({ info, history, item }: TaskProps): VNode {
   const thread = selected?.thread ?? steps.roots.at(-1)?.thread;
   // Here, since a row forgets its own state when it leaves the view.
   const [unfolded] = useState(() => new Set<string>());
-  const select = (step?: Step): void =>
-    location.replace(taskHref(info.task, "timeline", step?.seq));
+  const select = (step?: Step): void => address.replace(taskHref(info.task, "timeline", step?.seq));
   // An agent that works when it is selected is followed. One that has ended is read from its start.
   const live = useMemo(
     () => !selected || (selected.kind === "agent" && selected.end === undefined),
@@ -40,7 +39,7 @@ export function TimelineTab({ info, history, item }: TaskProps): VNode {
         {thread && (
           <header class="pane-head">
             <h2>{thread.name}</h2>
-            <Status of={thread.status} />
+            {thread.status && <Status of={thread.status} />}
             <span class="line hint">
               {facts(
                 thread.model,
@@ -48,7 +47,7 @@ export function TimelineTab({ info, history, item }: TaskProps): VNode {
                 cost(thread.usage),
               )}
             </span>
-            {thread.merge && (
+            {!!thread.merge?.diff.files && (
               <a href={taskHref(info.task, "changes", thread.name)}>
                 View diff <DiffSize diff={thread.merge.diff} />
               </a>
@@ -108,6 +107,7 @@ function Composer({ info, history }: TaskProps): VNode | null {
       if (drafts.get(info.task) === text) drafts.delete(info.task);
     });
   };
+  const invitation = info.turns ? "Start the next turn…" : "Set an agent to work on these files…";
   return (
     <form class="composer" onSubmit={send}>
       <Problem message={action.error} />
@@ -120,7 +120,7 @@ function Composer({ info, history }: TaskProps): VNode | null {
         ref={area}
         rows={1}
         aria-label="Message"
-        placeholder={isBusy(info) ? `Steer the ${COORDINATOR}…` : "Start the next turn…"}
+        placeholder={isBusy(info) ? `Steer the ${COORDINATOR}…` : invitation}
         value={text}
         onInput={(event) => {
           drafts.set(info.task, event.currentTarget.value);

@@ -24,6 +24,8 @@ export function Waterfall({ history, selected, select }: Props): VNode {
   const [folds, setFolds] = useState<Folds>(new Map());
   const rows = useMemo(() => layOut(roots, folds, selected), [history.seq, folds, selected]);
   const now = useNow(root && 200);
+  const tops = useMemo(() => rows.filter(({ depth }) => !depth), [rows]);
+  const scale = scaleOf(tops, now);
   const at = rows.findIndex(({ step }) => step === selected);
 
   const fold = (step: Step, open: boolean): void => {
@@ -65,15 +67,15 @@ export function Waterfall({ history, selected, select }: Props): VNode {
   }
   return (
     <section class="card pane waterfall">
+      <Axis scale={scale} />
       <Virtual
         label="Waterfall"
         count={rows.length}
         height={ROW_HEIGHT}
         follows={!!root && !selected}
-        header={(first) => <Axis row={rows[first]} now={now} />}
         row={(index) => {
           const row = rows[index];
-          return row && <Line {...{ row, now, select, fold }} selected={index === at} />;
+          return row && <Line {...{ row, scale, now, select, fold }} selected={index === at} />;
         }}
         reveal={here && { key: selected, index: at, align: "auto" }}
         tree={{ active: here && `step-${here.step.seq}`, onKeyDown }}
@@ -82,8 +84,8 @@ export function Waterfall({ history, selected, select }: Props): VNode {
   );
 }
 
-function Axis({ row, now }: { row: Row | undefined; now: number }): VNode {
-  const part = row ? scaleOf(row.root, now) / DIVISIONS : 0;
+function Axis({ scale }: { scale: number }): VNode {
+  const part = scale / DIVISIONS;
   const ticks = Array.from({ length: DIVISIONS }, (_, index) => index);
   return (
     <header class="pane-head axis">
@@ -96,7 +98,7 @@ function Axis({ row, now }: { row: Row | undefined; now: number }): VNode {
           <i class="dot" /> tool
         </span>
       </span>
-      <span class="number">{row?.root.label.split(",")[0]}</span>
+      <span class="number">Took</span>
       <span class="ticks">
         {ticks.map((index) => (
           <span key={index}>{index ? duration(index * part) : 0}</span>
@@ -108,16 +110,18 @@ function Axis({ row, now }: { row: Row | undefined; now: number }): VNode {
 
 interface LineProps {
   row: Row;
+  scale: number;
   now: number;
   selected: boolean;
   select: (step: Step) => void;
   fold: (step: Step, open: boolean) => void;
 }
 
-function Line({ row, now, selected, select, fold }: LineProps): VNode {
+function Line({ row, scale, now, selected, select, fold }: LineProps): VNode {
   const { step, depth, root, open } = row;
   const { kind, tone, thread } = step;
   const instant = kind === "message" || kind === "merge" || kind === "note";
+  const span = { start: root.start, scale, now };
   const click = ({ target }: MouseEvent): void => {
     if (open !== undefined && (target as Element).closest(".twist")) fold(step, !open);
     else select(step);
@@ -128,8 +132,8 @@ function Line({ row, now, selected, select, fold }: LineProps): VNode {
       class={`inner ${of}`}
       d={bars(
         step.children.filter((it) => it.kind === of && !it.worker),
-        root,
-        now,
+        span,
+        1,
       )}
     />
   );
@@ -156,7 +160,8 @@ function Line({ row, now, selected, select, fold }: LineProps): VNode {
       </span>
       <span class="number">{instant ? "" : duration((step.end ?? now) - step.start)}</span>
       <svg class="track" viewBox={`0 0 ${WIDTH} 1`} preserveAspectRatio="none" aria-hidden="true">
-        <path class={instant ? "instant" : "whole"} d={bars([step], root, now)} />
+        {!instant && <path class="whole" d={bars([step], span, 6)} />}
+        {instant && depth > 0 && <path class="instant" d={bars([step], span, 2)} />}
         {kind === "agent" && inner("model")}
         {kind === "agent" && inner("tool")}
       </svg>

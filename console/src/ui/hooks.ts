@@ -104,7 +104,8 @@ export function useKeys(keys: Record<string, () => void>): void {
   current.current = keys;
   useLayoutEffect(() => {
     const press = (event: KeyboardEvent): void => {
-      const typing = event.target instanceof Element && event.target.matches("input, textarea");
+      const typing =
+        event.target instanceof Element && event.target.matches("input, select, textarea");
       const act = current.current[event.key];
       if (!act || typing || event.ctrlKey || event.metaKey || event.altKey) return;
       if (event.defaultPrevented || document.querySelector("dialog[open]")) return;

@@ -62,11 +62,13 @@ export function DiffSize({ diff }: { diff: Diff }): VNode {
 }
 
 export function Problem({ message }: { message: string | null | undefined }): VNode | null {
-  return message ? (
+  if (!message) return null;
+  const parts = printable(message).split(/`([^`]+)`/);
+  return (
     <p class="problem" role="alert">
-      {printable(message)}
+      {parts.map((part, index) => (index % 2 ? <code key={part}>{part}</code> : part))}
     </p>
-  ) : null;
+  );
 }
 
 export function Empty({ title, children }: { title: string; children?: ComponentChildren }): VNode {

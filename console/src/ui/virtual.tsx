@@ -17,8 +17,6 @@ interface Props {
   /** A row's usual height. Each is measured once it shows. */
   height: number;
   row: (index: number) => ComponentChild;
-  /** Stays above the rows, and is told which is the first in view. */
-  header?: (first: number) => ComponentChild;
   /** Whether it starts at the end, and stays there until the user scrolls away. */
   follows?: boolean;
   /** A row that is brought into view whenever `key` changes. */
@@ -42,7 +40,7 @@ class Tail {
 }
 
 export function Virtual(props: Props): VNode {
-  const { label, count, height, row, header, follows, reveal, tree } = props;
+  const { label, count, height, row, follows, reveal, tree } = props;
   const element = useRef<HTMLDivElement>(null);
   const redraw = useRedraw();
   const options: VirtualizerOptions<HTMLDivElement, HTMLDivElement> = {
@@ -80,25 +78,22 @@ export function Virtual(props: Props): VNode {
     ? ({ role: "tree", "aria-activedescendant": tree.active, onKeyDown: tree.onKeyDown } as const)
     : ({ role: "region" } as const);
   return (
-    <>
-      {header?.(list.range?.startIndex ?? 0)}
-      <div
-        ref={element}
-        class="virtual"
-        tabIndex={0}
-        onClickCapture={letGo}
-        {...{ ...role, "aria-label": label }}
-      >
-        <div style={{ height: `${list.getTotalSize()}px` }}>
-          <div style={{ transform: `translateY(${items[0]?.start ?? 0}px)` }}>
-            {items.map(({ index }) => (
-              <div key={index} data-index={index} ref={list.measureElement}>
-                {row(index)}
-              </div>
-            ))}
-          </div>
+    <div
+      ref={element}
+      class="virtual"
+      tabIndex={0}
+      onClickCapture={letGo}
+      {...{ ...role, "aria-label": label }}
+    >
+      <div style={{ height: `${list.getTotalSize()}px` }}>
+        <div style={{ transform: `translateY(${items[0]?.start ?? 0}px)` }}>
+          {items.map(({ index }) => (
+            <div key={index} data-index={index} ref={list.measureElement}>
+              {row(index)}
+            </div>
+          ))}
         </div>
       </div>
-    </>
+    </div>
   );
 }
