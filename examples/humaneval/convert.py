@@ -14,6 +14,8 @@ CONFIG = """\
 [environment]
 docker_image = "python:3.13-slim"
 workdir = "/workspace"
+cpus = 1
+memory_mb = 512
 network_mode = "no-network"
 
 [agent]
@@ -34,7 +36,7 @@ Complete the function `{entry_point}` in `/workspace/solution.py`, so that it do
 TEST = """\
 #!/bin/sh
 echo 0 >/logs/verifier/reward.txt
-python3 -I -S /tests/check.py
+exec python3 -I -S /tests/check.py
 """
 
 # The reward comes last, so a solution that exits early earns nothing.
@@ -49,7 +51,7 @@ with open("/logs/verifier/reward.txt", "w") as reward:
 
 SOLVE = """\
 #!/bin/sh
-cp /solution/solution.py /workspace/solution.py
+exec cp /solution/solution.py /workspace/solution.py
 """
 
 
