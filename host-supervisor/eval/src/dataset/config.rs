@@ -86,10 +86,10 @@ struct Machine {
     docker_image: Option<String>,
     build_timeout_sec: Option<Span>,
     workdir: Option<String>,
-    cpus: Option<Spanned<f64>>,
-    memory_mb: Option<u32>,
+    cpus: Option<Count>,
+    memory_mb: Option<Count>,
     memory: Option<Size>,
-    storage_mb: Option<u32>,
+    storage_mb: Option<Count>,
     storage: Option<Size>,
     env: Variables,
     network_mode: Option<Mode>,
@@ -131,6 +131,23 @@ struct Verifier {
 #[serde(default, deny_unknown_fields)]
 struct Solution {
     env: Variables,
+}
+
+/// A number above 0, rounded up. As in Harbor, it may stand in quotes.
+#[derive(Deserialize)]
+#[serde(try_from = "Value")]
+struct Count(u32);
+
+impl TryFrom<Value> for Count {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        match text.trim().parse::<f64>() {
+            Ok(number) if number > 0.0 && number.is_finite() => Ok(Self(number.ceil() as u32)),
+            _ => Err(format!("expected a number that is more than 0, not {value}")),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -205,15 +222,12 @@ impl Machine {
             ("environment.skills_dir", &self.skills_dir),
             ("environment.healthcheck", &self.healthcheck),
         ])?;
-        if let Some(cpus) = self.cpus.as_ref().filter(|cpus| *cpus.get_ref() <= 0.0) {
-            return Err(Mistake::at(cpus, "cpus must be more than 0"));
-        }
-        let size = |count: Option<u32>| count.map(|count| Size::mebibytes(count.into()));
+        let size = |count: Option<Count>| count.map(|count| Size::mebibytes(count.0.into()));
         let environment = Environment {
             image: self.docker_image.map_or(Image::Default, Image::Named),
             build_timeout: self.build_timeout_sec.map_or(USUAL_TIMEOUT, |span| span.0),
             workdir: self.workdir,
-            cpus: self.cpus.map(|cpus| cpus.into_inner().ceil() as u32),
+            cpus: self.cpus.map(|cpus| cpus.0),
             memory: size(self.memory_mb).or(self.memory),
             disk: size(self.storage_mb).or(self.storage),
             env: variables::resolve(self.env, given)?,

@@ -47,7 +47,7 @@ pub fn read(path: &Path, bytes: &[u8]) -> Vec<Found> {
         let name = name.unwrap_or_else(|| format!("case-{}", index + 1));
         let task = match written.and_then(|json| serde_json::from_str::<Case>(json.get())) {
             Ok(case) => case.into_task(&name, path, &value).map_err(|why| (1, why)),
-            Err(error) => Err((error.line(), without_position(&error))),
+            Err(error) => Err((error.line(), describe(&error))),
         };
         task.map(|task| (task, place(1)))
             .map_err(|(within, why)| Rejected { name, error: format!("{}: {why}", place(within)) })
@@ -68,7 +68,9 @@ fn values(text: &str) -> impl Iterator<Item = Written<'_>> {
         if value.is_err() {
             // Cut off at the next case, so that the mistake is not found there.
             let own = start.split_at(next_case(start)).0;
-            (value, end) = (serde_json::from_str(own.trim_end()), own.len());
+            // As a `Value` first, whose errors say more.
+            let parsed = serde_json::from_str::<Value>(own.trim_end());
+            (value, end) = (parsed.and_then(|_| serde_json::from_str(own)), own.len());
         }
         let newlines = |text: &str| text.matches('\n').count();
         let first = line + newlines(rest.split_at(rest.len() - start.len()).0);
@@ -83,7 +85,7 @@ fn skip_filler(mut text: &str) -> &str {
     loop {
         // Files that were joined have a byte order mark at each seam.
         text = text.trim_start_matches(|it: char| it.is_whitespace() || ",[]\u{feff}".contains(it));
-        if !(text.starts_with('#') || text.starts_with("//")) {
+        if !["#", "//", "```"].iter().any(|mark| text.starts_with(mark)) {
             return text;
         }
         text = text.split_once('\n').map_or("", |(_, rest)| rest);
@@ -96,13 +98,15 @@ fn next_case(text: &str) -> usize {
     starts.find(|&at| text.split_at(at).1.trim_start().starts_with('{')).unwrap_or(text.len())
 }
 
-fn without_position(error: &serde_json::Error) -> String {
+/// The cause without its line, and with its column unless it names a key.
+fn describe(error: &serde_json::Error) -> String {
     let text = error.to_string();
     let cause = text.rsplit_once(" at line ").map_or(text.as_str(), |(cause, _)| cause);
-    if error.is_data() {
-        return cause.to_owned();
+    match error.is_data() {
+        true if cause.contains(" field `") => cause.to_owned(),
+        true => format!("{cause}, at column {}", error.column()),
+        false => format!("this is not JSON: {cause}, at column {}", error.column()),
     }
-    format!("this is not JSON: {cause}, at column {}", error.column())
 }
 
 impl Case {

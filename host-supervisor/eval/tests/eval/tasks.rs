@@ -57,7 +57,7 @@ fn a_tasks_settings_are_read_in_harbors_old_and_new_spellings() {
                [environment]\ncpus = 0.5\nmemory_mb = 2048\ngpus = 0\nmcp_servers = []\n\
                network_mode = 'no-network'\ndocker_image = 'python:3'";
     let old = "\u{feff}version = '1.0'\r\n[task]\r\nname = 'org/a'\r\n[agent]\r\ntimeout_sec = 1.5\r\n\
-               user = '1000'\r\n[environment]\r\ncpus = 1\r\nmemory = '2G'\r\n\
+               user = '1000'\r\n[environment]\r\ncpus = '1'\r\nmemory = '2G'\r\n\
                allow_internet = false\r\ndocker_image = 'python:3'\r\n";
     for dataset in [new, old].map(configured) {
         assert_eq!((names(&dataset), &dataset.rejected), (vec!["org/a"], &vec![]));
@@ -194,6 +194,7 @@ fn cases_read_the_same_however_they_were_saved() {
     let utf16 = format!("\u{feff}{plain}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let texts = [
         format!("\u{feff}{a}\r\n\r\n\u{feff}{b}"),
+        format!("```json\n{plain}```"),
         format!("# mine\n{a},\n// {a}\n{b},\n"),
         format!("[\n  {},\n  {b}\n]", a.replace(", ", ",\n    ")),
     ];
@@ -218,6 +219,8 @@ fn a_bad_case_is_named_with_its_line_and_the_rest_are_read() {
 {"id": "good", "prompt": "q", "check": "c"}
 {"prompt": " ", "check": "c"}
 "text"
+{"prompt": null, "check": "c"}
+{"prompt": "p", "check": "c",}
 "#;
     let dataset = cases(text.as_bytes());
     assert_eq!(names(&dataset), ["good"]);
@@ -229,6 +232,8 @@ fn a_bad_case_is_named_with_its_line_and_the_rest_are_read() {
         ["line 8:", "line 3 has the name"],
         ["line 9:", "`prompt` is empty"],
         ["line 10:", "an object"],
+        ["line 11:", "expected a string, at column 15"],
+        ["line 12:", "trailing comma"],
     ];
     assert_eq!(dataset.rejected.len(), due.len());
     dataset.rejected.iter().zip(due).for_each(|(case, parts)| assert_says(&case.error, &parts));
