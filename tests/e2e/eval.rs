@@ -116,7 +116,10 @@ fn a_command_is_an_agent_with_the_same_model_and_the_tasks_own_time_and_network(
     let fetch = format!("curl -fsS http://origin.test:{}", origin.port);
     let offline = "[agent]\nnetwork_mode = 'no-network'";
     write_task(&skep, "a", offline, &TEST.replace("set -x", &format!("{fetch} || exit")));
-    write_task(&skep, "b", "[agent]\ntimeout_sec = 1\n[verifier]\ntimeout_sec = 1", "sleep 999");
+    let brief = "[environment]\nworkdir = '/srv'\n[agent]\nuser = 'nobody'\ntimeout_sec = 1\n\
+                 [verifier]\ntimeout_sec = 1";
+    write_task(&skep, "b", brief, "sleep 999");
+    skep.write("tasks/b/environment/input", "for a folder that the agent cannot write to");
     let agent = r#"[ "$SKEP_INSTRUCTION" = "Solve a" ] || sleep 999
         curl -sS $OPENAI_BASE_URL/chat/completions -d '{"stream": true, "messages":
             [{"role": "user", "content": "'"$(cat)"'"}]}' | grep -o '"content":"[0-9]*"' |

@@ -30,7 +30,7 @@ impl Attempt<'_> {
         options.image = Some(root.image.clone());
         let mut grader = Attempt::open(evaluator, task, options, self.trial, self.folder).await?;
         let graded = async {
-            grader.upload(&vm.files, ".", None).await?;
+            grader.furnish(&vm.files).await?;
             grader.restore_artifacts().await?;
             grader.grade(root).await
         };

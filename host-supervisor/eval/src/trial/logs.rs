@@ -106,7 +106,7 @@ impl Attempt<'_> {
     }
 }
 
-fn is_refusal<T>(result: &Result<T, client::Error>, code: Code) -> bool {
+pub fn is_refusal<T>(result: &Result<T, client::Error>, code: Code) -> bool {
     matches!(result, Err(client::Error::Refused(refusal)) if refusal.code == code)
 }
 

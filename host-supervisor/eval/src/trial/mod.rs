@@ -150,7 +150,7 @@ impl<'a> Attempt<'a> {
     async fn carry_out(&mut self, graders: &Root) -> Result<(), Stop> {
         let started = Timestamp::now();
         self.open_logs(&logs::PARTS).await?;
-        self.upload(&self.task.environment.files, ".", None).await?;
+        self.furnish(&self.task.environment.files).await?;
         let base = self.note_base().await?;
         self.prepare_agent().await?;
         self.catch_up(None).await?;
@@ -231,6 +231,15 @@ impl<'a> Attempt<'a> {
         let client = &self.evaluator.client;
         self.seen = history::read(client, self.sandbox.task(), self.seen, take).await?;
         Ok(())
+    }
+
+    /// Fills the working folder, with files that are the sandbox's user's if it may write there.
+    async fn furnish(&self, files: &Bundle) -> Result<(), client::Error> {
+        let own = self.upload(files, ".", None).await;
+        if logs::is_refusal(&own, Code::PermissionDenied) {
+            return self.upload(files, ".", Some(ROOT)).await;
+        }
+        own
     }
 
     async fn upload(
