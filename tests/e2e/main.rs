@@ -25,6 +25,7 @@ mod models;
 mod network;
 mod observed;
 mod package;
+mod protocols;
 mod resume;
 mod rewind;
 mod sandbox_calls;

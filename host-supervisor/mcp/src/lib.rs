@@ -4,7 +4,9 @@
 //! policy. All goes through the API's client, and nothing is kept between two calls.
 
 mod call;
+mod exec;
 mod page;
+mod sandboxes;
 mod server;
 mod tasks;
 mod tool;

@@ -170,12 +170,13 @@ impl Tool for Get {
     async fn run(self, call: &Call<'_>) -> Result<Standing, Error> {
         let Self { task, wait } = self;
         let get = || call.client.call::<TaskGet>(Task { task });
-        if wait.is_some() {
-            let after = get().await?.seq;
-            tokio::select! {
-                ended = attend(call, task, after, Until::Idle, wait) => drop(ended?),
-                () = call.cancelled() => {}
-            }
+        let info = get().await?;
+        if wait.is_none() || !matches!(info.status, State::Queued | State::Running) {
+            return Ok(info.into());
+        }
+        tokio::select! {
+            ended = attend(call, task, info.seq, Until::Idle, wait) => drop(ended?),
+            () = call.cancelled() => {}
         }
         Ok(get().await?.into())
     }

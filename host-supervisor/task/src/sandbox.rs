@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 pub use skep_shared::call::{CommandLine, Terminal, Transfer};
 use skep_shared::id::TaskId;
 
-pub use crate::session::{Call, Hold, Input, Outputs, Piece};
+pub use crate::session::{Call, Excerpt, Hold, Input, Outputs, Piece};
 use crate::{Options, Size, Span};
 
 /// A new sandbox.

@@ -62,6 +62,40 @@ async def run_a_task(tools, expected):
     return task
 
 
+async def use_a_sandbox(tools, listing):
+    box = (await tools("sandbox_create", thread="chat", files={"b": "given\n"}))["sandbox"]
+    assert await tools("sandbox_create", thread="chat") == {"sandbox": box, "created": False}
+
+    async def output(command, sandbox=box):
+        return (await tools("sandbox_exec", sandbox=sandbox, command=command))["stdout"]
+
+    assert await output("ls") == listing and tools.has_told("b"), tools.progress
+    ran = await tools("sandbox_exec", sandbox=box, command="pwd; cat >&2; exit $N", cwd="/tmp", env={"N": "3"}, stdin="é")
+    assert (ran["exit_code"], ran["stdout"], ran["stderr"]) == (3, "/tmp\n", "é"), ran
+    assert (await tools("sandbox_exec", sandbox=box, command="sleep 600", timeout=1))["timed_out"]
+    long = await output("seq 20000 | tee long")
+    assert long.startswith("1\n") and "bytes omitted" in long and long.endswith("20000\n")
+    first = await tools("sandbox_read", sandbox=box, path="long")
+    rest = await tools("sandbox_read", sandbox=box, path="long", offset=first["next_offset"])
+    assert (first["text"] + rest["text"]).split() == [str(number) for number in range(1, 20001)]
+    assert "absent" in await tools.refusal("sandbox_read", sandbox=box, path="absent")
+    await tools.abandon("locked", "sandbox_exec", sandbox=box, command="flock b sh -c 'echo locked; sleep 600'")
+    assert await output("flock -w 120 b echo freed") == "freed\n"
+
+    kept = await tools("sandbox_checkpoint", sandbox=box)
+    await tools("sandbox_write", sandbox=box, path="b", text="changed\n")
+    fork = (await tools("sandbox_fork", sandbox=box))["sandbox"]
+    await tools("sandbox_rollback", sandbox=box, **kept)
+    assert [await output("cat b", it) for it in (box, fork)] == ["given\n", "changed\n"]
+    for sandbox in box, fork:
+        await tools("sandbox_destroy", sandbox=sandbox)
+    assert "no task" in await tools.refusal("sandbox_exec", sandbox=box, command="true")
+
+    brief = (await tools("sandbox_create", ephemeral=True))["sandbox"]
+    await tools("sandbox_write", sandbox=brief, path="new/c", text="kept\n")
+    assert await output("cat new/c", brief) == "kept\n"
+
+
 async def on_stdio(skep):
     skep.configure({"steps": STEPS})
     (skep.folder / "in").mkdir()
@@ -75,8 +109,9 @@ async def on_stdio(skep):
         assert '"status":"failed"' in await tools.refusal("task_send", task=task, text="The script is over")
     async with Client(server) as client:
         assert (await Tools(client)("task_get", task=task))["status"] == "failed"
+        await use_a_sandbox(Tools(client), "a\nb\n")
     assert [path.name for path in (skep.folder / "in").iterdir()] == ["a"]
-    print("MCP on stdio: a task with progress, its diff, and a cancelled call")
+    print("MCP on stdio: a task with progress, its diff, a sandbox, and cancelled calls")
 
 
 async def over_http(skep):
@@ -96,13 +131,16 @@ async def over_http(skep):
             task = await run_a_task(tools, "given\n")
             await tools.abandon("sleep 600", "task_send", task=task, text="Wait")
             assert (await tools("task_get", task=task, wait=300))["status"] == "cancelled"
+            await use_a_sandbox(tools, "b\n")
         async with connect("ours", "legacy") as tools:
             assert (await tools("task_send", task=task, text="Wait", wait=1))["status"] in ("queued", "running")
             assert (await tools("task_cancel", task=task))["status"] == "cancelled"
         async with connect("theirs") as tools:
             assert "no task" in await tools.refusal("task_get", task=task)
+            assert "no task" in await tools.refusal("sandbox_read", sandbox=task, path="b")
         async with connect("guest") as tools:
             assert "only observe" in await tools.refusal("task_run", prompt="Run")
+            assert "only observe" in await tools.refusal("sandbox_exec", sandbox=task, command="true")
     print("MCP over HTTP: the same, with each token held to its rights")
 
 

@@ -2,7 +2,8 @@
 
 use std::collections::VecDeque;
 
-pub(crate) struct Excerpt {
+/// What is kept of one output.
+pub struct Excerpt {
     room: usize,
     head: Vec<u8>,
     tail: VecDeque<u8>,
@@ -12,11 +13,12 @@ pub(crate) struct Excerpt {
 
 impl Excerpt {
     /// Keeps at most `room` bytes.
-    pub(crate) fn new(room: usize) -> Self {
+    pub fn new(room: usize) -> Self {
         Self { room, head: Vec::new(), tail: VecDeque::new(), total: 0 }
     }
 
-    pub(crate) fn push(&mut self, bytes: &[u8]) {
+    /// Takes in the next bytes.
+    pub fn push(&mut self, bytes: &[u8]) {
         self.total += bytes.len() as u64;
         let half = self.room / 2;
         let (first, rest) = bytes.split_at(bytes.len().min(self.room - half - self.head.len()));
@@ -26,12 +28,12 @@ impl Excerpt {
     }
 
     /// Bytes between the two halves.
-    pub(crate) fn omitted(&self) -> u64 {
+    pub fn omitted(&self) -> u64 {
         self.total - (self.head.len() + self.tail.len()) as u64
     }
 
     /// The two halves, with `gap` between them if anything was left out.
-    pub(crate) fn joined(&self, gap: &str) -> Vec<u8> {
+    pub fn joined(&self, gap: &str) -> Vec<u8> {
         let (gap, tail) = (if self.omitted() > 0 { gap } else { "" }, self.tail.as_slices());
         [&self.head, gap.as_bytes(), tail.0, tail.1].concat()
     }

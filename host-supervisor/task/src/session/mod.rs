@@ -25,11 +25,11 @@ use tokio_util::{
 pub(crate) use self::{
     call::Errand,
     door::{Door, Doors, LayerOrder, Then, Visit, Wish},
-    excerpt::Excerpt,
 };
 pub use self::{
     call::{Call, Input, Outputs, Piece},
     door::Hold,
+    excerpt::Excerpt,
 };
 use crate::{
     Code, Error, Span,
