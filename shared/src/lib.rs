@@ -11,6 +11,7 @@ pub mod frame;
 pub mod id;
 pub mod limits;
 pub mod link;
+pub mod mcp;
 pub mod outcome;
 pub mod spec;
 pub mod template;

@@ -100,6 +100,8 @@ pub struct Role {
     pub model: ModelSpec,
     /// Which of the [`BASIC_TOOLS`] it has; all if `None`.
     pub tools: Option<Vec<String>>,
+    /// The MCP servers whose tools it also has.
+    pub mcp: Vec<crate::mcp::Server>,
     /// Whether its workspace is mounted read-only.
     pub read_only: bool,
     /// Narrows the task's allowed destinations to those that also match here.

@@ -19,6 +19,7 @@ mod length;
 mod life_cycle;
 mod limits;
 mod manual;
+mod mcp_servers;
 mod merge;
 mod merge_property;
 mod models;

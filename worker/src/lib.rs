@@ -6,6 +6,7 @@
 pub mod agent;
 mod client;
 pub mod launch;
+pub mod mcp;
 pub mod ports;
 pub mod program;
 pub mod prompt;

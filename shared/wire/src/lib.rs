@@ -23,6 +23,7 @@ pub use failure::{Failure, FailureKind};
 pub use schema::{AnswerSchema, InvalidSchema};
 use serde_json::Value;
 use skep_shared::{conversation::Message, spec::Api};
+pub use sse::Events;
 pub use transcript::{Prefix, Request, Transcript, list_name};
 
 /// The conversation in a request's body, system prompt first.

@@ -52,6 +52,8 @@ pub struct Setup {
     pub prompt: Option<(Author, String)>,
     /// Whether it lost its VM since `memory`.
     pub resumed: bool,
+    /// What Skep has to tell it after the prompt.
+    pub warnings: Vec<String>,
 }
 
 /// Runs an agent to its end. Returns how it ended, and its conversation.
@@ -81,7 +83,10 @@ pub async fn run(
         stop,
     };
     let outcome = match agent.begin(memory.pending, prompt, resumed).await {
-        Ok(()) => agent.work().await.map_or_else(|early| early, Outcome::completed),
+        Ok(()) => {
+            agent.notices.extend(setup.warnings);
+            agent.work().await.map_or_else(|early| early, Outcome::completed)
+        }
         Err(early) => early,
     };
     (agent.end(outcome).await, agent.record.into_transcript())

@@ -11,13 +11,15 @@ use tokio_util::sync::CancellationToken;
 use super::{host::HostLink, init::InitLink};
 use crate::{
     launch::{FromInit, Saved, ToInit},
+    mcp::Servers,
     ports::{Ran, Sink, Tools},
 };
 
 pub struct Cell<'a> {
     pub host: &'a HostLink,
     pub init: &'a InitLink,
-    pub toolbox: Toolbox,
+    pub toolbox: &'a Toolbox,
+    pub servers: Servers<'a>,
     /// The tools that init runs.
     pub delegated: Vec<ToolDefinition>,
 }
@@ -27,19 +29,27 @@ impl Cell<'_> {
         let live = |text: &str| {
             self.host.offer(FromAgent::Output { call: call.id.clone(), text: text.to_owned() });
         };
+        if let Some(result) = self.servers.call(call, cancel, &live).await {
+            return Ran { results: vec![result], reports: Vec::new() };
+        }
         let Called { mut result, limit } = self.toolbox.call(call, cancel, live).await;
         let unknown = || self.toolbox.definitions().iter().all(|tool| tool.name != call.name);
-        if result.is_error && !self.delegated.is_empty() && unknown() {
-            let names: Vec<_> = self.delegated.iter().map(|tool| tool.name.as_str()).collect();
-            result.text.extend(["\nYou also have: ", &names.join(", ")]);
+        let others: Vec<_> = self.others().map(|tool| tool.name.as_str()).collect();
+        if result.is_error && !others.is_empty() && unknown() {
+            result.text.extend(["\nYou also have: ", &others.join(", ")]);
         }
         Ran { results: vec![result], reports: Vec::from_iter(limit.map(Report::LimitHit)) }
+    }
+
+    /// The tools that are not the toolbox's.
+    fn others(&self) -> impl Iterator<Item = &ToolDefinition> {
+        self.delegated.iter().chain(self.servers.definitions())
     }
 }
 
 impl Tools for Cell<'_> {
     fn definitions(&self) -> Vec<ToolDefinition> {
-        [self.toolbox.definitions(), self.delegated.clone()].concat()
+        self.toolbox.definitions().into_iter().chain(self.others().cloned()).collect()
     }
 
     fn runs_together(&self, tool: &str) -> bool {
@@ -64,6 +74,7 @@ impl Tools for Cell<'_> {
     }
 
     async fn shut_down(&self) {
+        self.servers.close().await;
         self.toolbox.kill_commands().await;
     }
 }

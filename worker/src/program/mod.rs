@@ -27,6 +27,7 @@ use crate::{
     agent::{self, Setup},
     client::Client,
     launch::{FromInit, Launch, SCRATCH, ToInit, Transcript},
+    mcp::{Servers, Surroundings, Unavailable},
     ports::{Inbox, Stop},
     prompt,
 };
@@ -52,6 +53,9 @@ pub enum Error {
     /// The output schema does not compile.
     #[error(transparent)]
     Schema(#[from] InvalidSchema),
+    /// An MCP server that is required did not start.
+    #[error(transparent)]
+    Server(#[from] Unavailable),
 }
 
 /// Where an agent works.
@@ -126,7 +130,7 @@ async fn run(
     stop: &Stop,
 ) -> Result<(Outcome, Transcript), Error> {
     place.workspace = launch.stance.workdir.clone().map_or(place.workspace, PathBuf::from);
-    let system = prompt::system(&launch, &place.workspace);
+    let mut system = prompt::system(&launch, &place.workspace);
     let Launch { agent, role, memory, .. } = launch;
     let client = Client::new(&role.model, host.clone(), memory.step > 0)?;
     let archive = place.scratch.join(format!("history/{agent}.txt"));
@@ -134,14 +138,19 @@ async fn run(
         workspace: place.workspace,
         scratch: place.scratch,
         cgroup: place.cgroup,
-        env: launch.env,
+        env: launch.env.clone(),
         user: launch.stance.user,
         tools: role.tools,
         vision: role.model.vision,
         read_only: role.read_only,
         max_result_bytes: max_result_bytes(&role.model),
     })?;
-    let cell = Cell { host, init, toolbox, delegated: launch.delegated };
+    let starting = Servers::start(&role.mcp, Surroundings { toolbox: &toolbox, env: &launch.env });
+    // After a stop, the loop ends by itself.
+    let servers = stop.or(starting).await.ok().transpose()?.unwrap_or_default();
+    system.extend(servers.instructions().flat_map(|section| ["\n\n", section]));
+    let warnings = servers.missing.iter().map(|error| format!("Warning: {error}")).collect();
+    let cell = Cell { host, init, toolbox: &toolbox, servers, delegated: launch.delegated };
     let setup = Setup {
         model: role.model,
         system,
@@ -151,6 +160,7 @@ async fn run(
         memory,
         prompt: launch.prompt,
         resumed: launch.resumed,
+        warnings,
     };
     let (outcome, transcript) = agent::run(setup, &client, &cell, &cell, inbox, stop).await;
     // Only a worker's conversation can be handed on.

@@ -38,10 +38,8 @@ fn task_call(finish_reason: Option<&str>) -> Frames {
 }
 
 /// Runs an agent whose requests get `responses` in turn. After the last, init cancels it.
-#[allow(deprecated, reason = "no connection is ever made")]
 async fn run(api: Api, responses: Vec<Frames>) -> (Outcome, Vec<FromAgent>) {
-    // The workspace's features give reqwest a TLS stack here, which it lacks in the guest.
-    rustls::crypto::ring::default_provider().install_default().ok();
+    crate::satisfy_tls();
     let folder = TempDir::new().unwrap();
     let place =
         Place { workspace: folder.path().into(), scratch: folder.path().into(), cgroup: None };

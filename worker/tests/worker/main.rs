@@ -4,6 +4,7 @@
 mod answers;
 mod length;
 mod links;
+mod mcp;
 mod prompt;
 mod rig;
 mod steps;
@@ -35,6 +36,7 @@ fn launch(api: Api) -> Launch {
         instructions: None,
         model: model(api),
         tools: None,
+        mcp: Vec::new(),
         read_only: false,
         allow: None,
         limits: AgentLimits::default(),
@@ -51,4 +53,10 @@ fn launch(api: Api) -> Launch {
         env: Default::default(),
         output_schema: None,
     }
+}
+
+/// The workspace's features give reqwest a TLS stack here, which it lacks in the guest.
+#[allow(deprecated, reason = "no TLS connection is ever made")]
+fn satisfy_tls() {
+    rustls::crypto::ring::default_provider().install_default().ok();
 }

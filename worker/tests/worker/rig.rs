@@ -101,6 +101,7 @@ impl Rig {
             memory: self.memory.borrow().clone(),
             prompt: Some((Author::User, "the task".into())),
             resumed: false,
+            warnings: Vec::new(),
         };
         adjust(&mut setup);
         let (stop, (messages, inbox)) = (Stop::default(), mpsc::channel(8));

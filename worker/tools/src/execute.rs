@@ -44,7 +44,7 @@ pub struct Arguments {
     timeout: Option<f64>,
 }
 
-enum End {
+pub enum End {
     Exited(WaitStatus),
     TimedOut(f64),
     Cancelled,

@@ -15,6 +15,7 @@ mod output;
 mod process;
 mod runner;
 mod search;
+mod service;
 mod todos;
 
 use std::{collections::BTreeMap, io, os::fd::OwnedFd, path::PathBuf, time::Duration};
@@ -23,10 +24,11 @@ use skep_shared::{
     conversation::{ToolCall, ToolDefinition, ToolResult},
     outcome::LimitHit,
 };
+use tokio::net::unix::pipe;
 use tokio_util::sync::CancellationToken;
 
 use crate::{catalog::Tool, error::Error, output::Capture, process::Shell};
-pub use crate::{process::User, runner::Runner};
+pub use crate::{process::User, runner::Runner, service::Service};
 
 /// The smallest result that has room for some content beside its notices.
 const MIN_RESULT_BYTES: usize = 1024;
@@ -126,6 +128,28 @@ impl Toolbox {
         let text = &mut called.result.text;
         text.truncate(escape::fitting(text.as_bytes(), self.context.room + NOTICE_BYTES));
         called
+    }
+
+    /// Starts `script` in the workspace, as a command whose whole environment is `env`. Also returns
+    /// its standard input and output.
+    pub fn start_service(
+        &self,
+        script: &str,
+        env: BTreeMap<String, String>,
+    ) -> io::Result<(Service, pipe::Sender, pipe::Receiver)> {
+        Service::start(&self.shell, &self.context, script, env)
+    }
+
+    /// The result of a tool from elsewhere. Long text is cut as a command's output is, and a
+    /// `picture`, in base64, is kept if the model takes it.
+    pub fn present(&self, text: &str, picture: Option<&str>, is_error: bool) -> ToolResult {
+        let mut capture = self.context.capture();
+        capture.push(text.as_bytes());
+        let image = picture.filter(|_| self.context.vision).and_then(files::picture);
+        if picture.is_some() && image.is_none() {
+            capture.push_line("[The image cannot be shown to this model]");
+        }
+        ToolResult { text: capture.finish(), is_error, image }
     }
 
     /// Kills all that commands left running, and waits until it is gone.

@@ -48,6 +48,7 @@ struct Shared {
     vault: Vault,
     authority: Authority,
     decrypts: bool,
+    adds_tls: Vec<(Host, u16)>,
     outbound: Outbound,
     log: Log,
     tunnels: Semaphore,
@@ -62,7 +63,7 @@ impl Gateway {
         outbound: Outbound,
         recorder: Recorder,
     ) -> Result<Self, NetworkError> {
-        let Network { policy, lists, secrets, approval_timeout } = network;
+        let Network { policy, lists, secrets, approval_timeout, adds_tls } = network;
         // An agent can narrow itself by any named list, and so bring that list's paths in.
         let listed = lists.values().flat_map(|list| rule::expand(list, &lists).unwrap_or_default());
         let restricted =
@@ -78,6 +79,7 @@ impl Gateway {
             tunnels: Semaphore::new(MAX_TUNNELS),
             policy,
             lists,
+            adds_tls,
             outbound,
             closed,
         })))
@@ -200,7 +202,9 @@ impl Shared {
 
     async fn serve(&self, agent: AgentId, permit: &Permit, guest: &mut Guest, origin: TcpStream) {
         let restricted = permit.is_restricted();
-        let tls = (restricted || self.vault.has_any_for(permit))
+        let decrypts = restricted || self.vault.has_any_for(permit);
+        let adds_tls = self.adds_tls.contains(&(permit.host().clone(), permit.port()));
+        let tls = (decrypts || adds_tls)
             && tokio::select! {
                 biased;
                 first = guest.fill_buf() => matches!(first, Ok([TLS_HANDSHAKE, ..])),
@@ -209,8 +213,11 @@ impl Shared {
             };
         let (vault, outbound, log) = (&self.vault, &self.outbound, &self.log);
         let inspector = Inspector { agent, permit, vault, outbound, log };
-        let served = if tls {
+        let served = if tls && decrypts {
             inspector.serve_tls(guest, origin, &self.authority).await
+        } else if adds_tls && !tls {
+            inspector.serve_adding_tls(guest, origin).await;
+            Ok(())
         } else if restricted {
             inspector.serve_plain(guest, origin).await;
             Ok(())

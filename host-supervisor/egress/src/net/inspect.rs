@@ -104,6 +104,11 @@ impl Inspector<'_> {
         self.serve(guest, origin, false).await;
     }
 
+    /// Takes plain HTTP from the guest, and speaks HTTPS to the origin.
+    pub async fn serve_adding_tls(&self, guest: &mut Guest, origin: TcpStream) {
+        self.serve(guest, origin, true).await;
+    }
+
     /// Records a denial, and returns it in words for the guest.
     pub async fn deny(&self, why: &str) -> String {
         let (host, port) = (self.permit.host().to_string(), self.permit.port());

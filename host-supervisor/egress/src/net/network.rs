@@ -26,6 +26,7 @@ pub struct Network {
     pub(super) lists: Lists,
     pub(super) secrets: Vec<Secret>,
     pub(super) approval_timeout: Duration,
+    pub(super) adds_tls: Vec<(Host, u16)>,
 }
 
 /// What a task's network allowed, for its audit.
@@ -75,6 +76,7 @@ impl Network {
             lists: settings.lists.clone(),
             secrets: secret::resolve(&request.secrets, requester, secrets, env)?,
             approval_timeout: settings.approval_timeout.unwrap_or(APPROVAL_TIMEOUT),
+            adds_tls: Vec::new(),
         })
     }
 
@@ -86,6 +88,13 @@ impl Network {
     /// Makes allowed destinations wait for a person too.
     pub fn require_approval(&mut self) {
         self.policy.approve_listed = true;
+    }
+
+    /// Has plain HTTP to this destination leave as HTTPS, for a client that has no TLS. That
+    /// allows nothing.
+    pub fn add_tls(&mut self, host: &str, port: u16) -> Result<(), NetworkError> {
+        self.adds_tls.push((host.parse().map_err(Invalid)?, port));
+        Ok(())
     }
 
     /// Checks a list that narrows an agent, such as a worker type's.

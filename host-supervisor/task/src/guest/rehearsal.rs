@@ -75,6 +75,7 @@ fn turn(api: Api) -> Turn {
         instructions: None,
         model,
         tools: None,
+        mcp: Vec::new(),
         read_only: false,
         allow: None,
         limits: AgentLimits::default(),

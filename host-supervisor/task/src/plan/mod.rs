@@ -219,7 +219,10 @@ fn network(spec: &Spec, settings: &Settings) -> Result<Network, Error> {
         approve: spec.options.approve.unwrap_or_default(),
     };
     let env = |name: &str| settings.env.get(name);
-    Ok(Network::resolve(&request, &spec.requester, &settings.network, &settings.secrets, &env)?)
+    let mut network =
+        Network::resolve(&request, &spec.requester, &settings.network, &settings.secrets, &env)?;
+    settings.mcp.behind_tls().try_for_each(|(host, port)| network.add_tls(host, port))?;
+    Ok(network)
 }
 
 fn check_ranges(options: &Options) -> Result<(), Error> {

@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use skep_egress::{ModelChoice, Recording, Route};
-use skep_shared::spec::{AgentLimits, BASIC_TOOLS, DEFAULT_WORKER_TYPE, ModelSpec, Role, TeamSpec};
+use skep_shared::{
+    mcp,
+    spec::{AgentLimits, BASIC_TOOLS, DEFAULT_WORKER_TYPE, ModelSpec, Role, TeamSpec},
+};
 
 use crate::{Code, Error, Options, Settings, WorkerType};
 
@@ -27,6 +30,7 @@ pub(super) fn plan(
         instructions: options.instructions.clone(),
         model: models.add(&main)?,
         tools: None,
+        mcp: settings.mcp.all(),
         read_only: false,
         allow: None,
         limits: AgentLimits { steps: options.max_steps, ..AgentLimits::default() },
@@ -70,12 +74,13 @@ fn model_name(options: &Options) -> Result<String, Error> {
 }
 
 fn role(kind: WorkerType, inherited: &ModelSpec, models: &mut Models<'_>) -> Result<Role, Error> {
-    if let Some(tool) =
-        kind.tools.iter().flatten().find(|tool| !BASIC_TOOLS.contains(&tool.as_str()))
-    {
+    let is_known = |tool: &str| BASIC_TOOLS.contains(&tool) || tool.starts_with(mcp::PREFIX);
+    if let Some(tool) = kind.tools.iter().flatten().find(|tool| !is_known(tool)) {
         let message = format!("there is no tool {tool:?}: choose from {}", BASIC_TOOLS.join(", "));
         return Err(Code::Invalid.because(message));
     }
+    let servers = &models.settings.mcp;
+    let mcp = kind.tools.as_ref().map_or_else(|| Ok(servers.all()), |it| servers.named_in(it));
     let choice = kind.model.map(|name| ModelChoice { name, api: kind.api, script: None });
     Ok(Role {
         description: kind
@@ -84,6 +89,7 @@ fn role(kind: WorkerType, inherited: &ModelSpec, models: &mut Models<'_>) -> Res
         instructions: kind.prompt,
         model: choice.map_or_else(|| Ok(inherited.clone()), |choice| models.add(&choice))?,
         tools: kind.tools,
+        mcp: mcp.map_err(|why| Code::Invalid.because(why))?,
         read_only: kind.read_only,
         allow: kind.allow,
         limits: AgentLimits {

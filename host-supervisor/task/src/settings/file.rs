@@ -13,14 +13,15 @@ use toml::{
     de::{DeTable, Deserializer},
 };
 
-use super::tokens::TokenSettings;
+use super::{mcp::McpSettings, tokens::TokenSettings};
 use crate::{Code, Error, Options, Size, Span, webhook::WebhookSettings};
 
-const TABLES: [&str; 12] = [
+const TABLES: [&str; 13] = [
     "images",
     "snapshots",
     "vmm",
     "models",
+    "mcp",
     "network",
     "secrets",
     "limits",
@@ -38,6 +39,7 @@ pub(super) struct Tables {
     pub snapshots: Option<bool>,
     pub vmm: skep_vm::VmmChoice,
     pub models: BTreeMap<String, ModelSettings>,
+    pub mcp: McpSettings,
     pub network: NetworkSettings,
     pub secrets: BTreeMap<String, SecretSettings>,
     pub limits: HostLimits,

@@ -1,6 +1,7 @@
 //! The operator's settings. Flags beat the environment, which beats `skep.toml`.
 
 mod file;
+mod mcp;
 mod secrets;
 mod tokens;
 
@@ -16,7 +17,7 @@ use skep_trace::TraceSettings;
 
 pub(crate) use self::file::{HostLimits, Retention};
 pub use self::file::{ImageSettings, ServeSettings};
-use self::{file::Tables, tokens::TokenSettings};
+use self::{file::Tables, mcp::McpSettings, tokens::TokenSettings};
 use crate::{Code, Error, Options, webhook::WebhookSettings};
 
 const FILE_NAME: &str = "skep.toml";
@@ -45,6 +46,7 @@ pub struct Settings {
     /// Every task's options unless it says otherwise, and the most that a client may ask for.
     pub(crate) defaults: Options,
     pub(crate) models: BTreeMap<String, ModelSettings>,
+    pub(crate) mcp: McpSettings,
     pub(crate) network: NetworkSettings,
     pub(crate) secrets: BTreeMap<String, SecretSettings>,
     pub(crate) limits: HostLimits,
@@ -126,6 +128,7 @@ impl Settings {
             snapshots,
             vmm,
             models,
+            mcp,
             network,
             secrets,
             limits,
@@ -157,6 +160,7 @@ impl Settings {
             snapshots: snapshots.unwrap_or(true),
             defaults: flags.over(&in_env.over(&in_file)),
             models,
+            mcp,
             network,
             secrets,
             limits,

@@ -3,6 +3,7 @@
 use skep_shared::{
     event::{AgentStarted, Event, MessageAdded, ToolFinished, ToolStarted},
     id::AgentId,
+    mcp,
     outcome::Outcome,
     spec::BASIC_TOOLS,
 };
@@ -47,7 +48,8 @@ impl Tree {
         agent: AgentId,
         tool: &ToolStarted,
     ) -> Option<()> {
-        let delegates = agent == AgentId::Coordinator && !BASIC_TOOLS.contains(&&*tool.tool);
+        let is_own = BASIC_TOOLS.contains(&&*tool.tool) || tool.tool.starts_with(mcp::PREFIX);
+        let delegates = agent == AgentId::Coordinator && !is_own;
         if !delegates {
             self.count_step()?;
         }

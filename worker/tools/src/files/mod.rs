@@ -10,7 +10,7 @@ mod save;
 
 pub use self::{
     edit::edit,
-    read::read,
+    read::{picture, read},
     rows::Rows,
     save::{Draft, follow_links, write},
 };

@@ -1,6 +1,6 @@
 //! `read_file`: a page of text, or a picture.
 
-use std::{fs::File, os::unix::fs::FileExt, path::Path};
+use std::{os::unix::fs::FileExt, path::Path};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::Deserialize;
@@ -35,7 +35,8 @@ pub fn read(context: &Context, arguments: Arguments) -> Result<ToolResult, Error
     let size = file.metadata().at(&path)?.len();
     let refuse = |why: &str| Error::Call(format!("{} ({size} bytes) {why}", escape::path(&path)));
 
-    if let Some(media_type) = image_type(&file) {
+    let mut start = [0; 12];
+    if let Some(media_type) = file.read_exact_at(&mut start, 0).ok().and(image_type(start)) {
         if !context.vision {
             return Err(refuse("is an image, and this model does not take images"));
         } else if size > IMAGE_BYTES {
@@ -99,10 +100,14 @@ fn rest_of_line(context: &Context, path: &Path, mut rows: Rows) -> Result<u64, E
     Ok(pieces)
 }
 
+/// The picture that `data` holds in base64, if it is one that every model API takes.
+pub fn picture(data: &str) -> Option<Image> {
+    let bytes = BASE64_STANDARD.decode(data).ok().filter(|it| it.len() as u64 <= IMAGE_BYTES)?;
+    Some(Image { media_type: image_type(*bytes.first_chunk()?)?.to_owned(), data: data.to_owned() })
+}
+
 /// Goes by content, because a provider refuses a picture that is not of its stated type.
-fn image_type(file: &File) -> Option<&'static str> {
-    let mut start = [0; 12];
-    file.read_exact_at(&mut start, 0).ok()?;
+fn image_type(start: [u8; 12]) -> Option<&'static str> {
     match start {
         [0x89, b'P', b'N', b'G', b'\r', b'\n', 0x1a, b'\n', ..] => Some("image/png"),
         [0xff, 0xd8, 0xff, ..] => Some("image/jpeg"),
