@@ -3,14 +3,18 @@
 
 use std::{
     fs::{self, File},
-    hint, io,
+    hint,
+    io::{self, Write},
     os::unix::fs::FileExt,
     path::Path,
     thread,
     time::Duration,
 };
 
-use rustix::mount::MountFlags;
+use rustix::{
+    mount::MountFlags,
+    thread::{CpuSet, sched_getaffinity, sched_setaffinity},
+};
 use skep_shared::template::{MARK, PARK, PARK_UNPLUGGED, PARKED};
 
 use crate::{
@@ -20,8 +24,8 @@ use crate::{
 };
 
 const VSOCK_DRIVER: &str = "/sys/bus/virtio/drivers/vmw_vsock_virtio_transport";
-/// More than a boot frees, and less than the smallest VM has free.
-const SCRUBBED: usize = 64 << 20;
+/// More than a boot frees, and less than a third of what the smallest VM has free.
+const SCRUBBED: usize = 24 << 20;
 const POLL: Duration = Duration::from_millis(1);
 
 /// Returns at once on a task's disk. In a template it returns only in the clones.
@@ -35,7 +39,7 @@ pub fn if_template() -> Result<()> {
     };
     mount("sysfs", "/sys", MountFlags::empty(), c"")?;
     let vsock = unplugs.then(unplug).transpose().context("let go of the vsock device")?;
-    scrub();
+    scrub().context("blank the free memory")?;
     wait().context("wait to be restored")?;
     // From the processor, for what init itself draws. The host's entropy follows in `Begin`.
     sys::random::stir().context("seed the random number generator")?;
@@ -58,14 +62,29 @@ fn unplug() -> io::Result<String> {
     fs::write(Path::new(VSOCK_DRIVER).join("unbind"), &device).map(|()| device)
 }
 
-/// The pages that the boot has freed are the first to be handed out again, and come blank. Blank
-/// pages take no room in a snapshot or in its clones.
-fn scrub() {
-    let mut memory = vec![0_u8; SCRUBBED];
-    for byte in memory.iter_mut().step_by(rustix::param::page_size()) {
-        *byte = hint::black_box(0);
-    }
-    hint::black_box(memory);
+/// The pages that the boot has freed are the first to be handed out again, so this takes them and
+/// leaves them blank. Blank pages take no room in a snapshot or in its clones.
+///
+/// The kernel keeps free pages apart for each processor, and for programs and for itself. A pipe's
+/// are of the second kind.
+fn scrub() -> io::Result<()> {
+    let all = sched_getaffinity(None)?;
+    let share = SCRUBBED / all.count() as usize;
+    let scrub_on = |processor| {
+        let mut one = CpuSet::new();
+        one.set(processor);
+        sched_setaffinity(None, &one)?;
+        let mut memory = vec![0_u8; 2 * share];
+        for byte in memory.iter_mut().step_by(rustix::param::page_size()) {
+            *byte = hint::black_box(0);
+        }
+        let (reader, mut writer) = io::pipe()?;
+        rustix::pipe::fcntl_setpipe_size(&writer, share)?;
+        writer.write_all(&memory[..share]).map(|()| (memory, reader))
+    };
+    let processors = (0..CpuSet::MAX_CPU).filter(|&processor| all.is_set(processor));
+    let _held = processors.map(scrub_on).collect::<io::Result<Vec<_>>>()?;
+    Ok(sched_setaffinity(None, &all)?)
 }
 
 fn wait() -> io::Result<()> {
