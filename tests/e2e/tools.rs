@@ -26,7 +26,7 @@ fn file_tools_keep_every_byte_that_they_were_not_asked_to_change() {
         call("teleport", json!({})).gives("read_file"),
         call("read_file", json!({"offset": 1})).gives("file_path"),
         // Only the shell is left of the root image.
-        sh("rm pipe; cd /usr/bin; mkdir /away; mv grep find cat ls sed python3* bash /away"),
+        sh("rm pipe; cd /usr/bin; mkdir /away; mv grep find cat ls sed python3* bash* /away"),
         call("grep", json!({"pattern": "edited"})).gives("latin1.txt"),
         sh("echo still here").prints("still here"),
         say("Edited"),

@@ -1,6 +1,11 @@
 //! What Skep adds to any root image: a layer of files, and the environment of commands.
 
-use std::{collections::BTreeMap, fs, io, os::unix::fs::PermissionsExt, path::Path};
+use std::{
+    collections::BTreeMap,
+    fs, io,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
 
 use skep_worker::launch::SCRATCH;
 
@@ -15,6 +20,7 @@ pub const HOSTNAME: &str = "skep";
 pub const SYSTEM_FILES: [&str; 4] =
     ["/etc/hostname", "/etc/hosts", "/etc/resolv.conf", "/etc/skep"];
 
+const BASH: &str = "/bin/bash";
 const AUTHORITY: &str = "/etc/skep/authority.pem";
 /// The image's trusted roots, and the task's authority.
 const BUNDLE: &str = "/etc/skep/roots.pem";
@@ -67,6 +73,8 @@ pub fn environment(
     authority: Option<&str>,
 ) -> Result<BTreeMap<String, String>> {
     let mut variables = BASE_ENVIRONMENT.to_vec();
+    // Without it, bash looks the user up each time that it starts.
+    variables.extend(in_image(BASH).map(|_| ("SHELL", BASH)));
     if let Some(authority) = authority {
         trust(authority).context("install the task's certificate authority")?;
         variables.extend(BUNDLE_VARIABLES.map(|name| (name, BUNDLE)));
@@ -77,12 +85,13 @@ pub fn environment(
 }
 
 fn trust(authority: &str) -> io::Result<()> {
-    let roots = IMAGE_BUNDLES.iter().find_map(|bundle| {
-        let bundle = super::mounts::resolve(Path::new(IMAGE), Path::new(bundle)).ok()?;
-        fs::read(bundle).ok()
-    });
+    let roots = IMAGE_BUNDLES.iter().find_map(|bundle| fs::read(in_image(bundle)?).ok());
     add(AUTHORITY, authority)?;
     add(BUNDLE, [authority.as_bytes(), b"\n", &roots.unwrap_or_default()].concat())
+}
+
+fn in_image(path: &str) -> Option<PathBuf> {
+    super::mounts::resolve(Path::new(IMAGE), Path::new(path)).ok()
 }
 
 fn add(path: &str, content: impl AsRef<[u8]>) -> io::Result<()> {

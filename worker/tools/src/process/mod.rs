@@ -151,9 +151,10 @@ pub fn variables(env: &BTreeMap<String, String>) -> io::Result<Vec<CString>> {
     env.iter().map(|(name, value)| Ok(CString::new(format!("{name}={value}"))?)).collect()
 }
 
-/// The shell's path and name. Looked up each time, since a command can install bash.
+/// The shell's path and name. Looked up each time, since a command can install bash. A static one
+/// starts sooner, and runs the same scripts.
 pub fn shell() -> (&'static CStr, &'static CStr) {
-    let places = [c"/bin/bash", c"/usr/bin/bash", c"/usr/local/bin/bash"];
+    let places = [c"/usr/bin/bash-static", c"/bin/bash", c"/usr/bin/bash", c"/usr/local/bin/bash"];
     let bash = places.into_iter().find(|&path| rustix::fs::access(path, Access::EXEC_OK).is_ok());
     bash.map_or((c"/bin/sh", c"sh"), |path| (path, c"bash"))
 }
