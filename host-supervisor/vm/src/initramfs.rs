@@ -19,6 +19,10 @@ const PROGRAM: u32 = 0o100_755;
 const FILE: u32 = 0o100_644;
 const CHARACTER_DEVICE: u32 = 0o020_600;
 
+/// The type and owner of the ELF note in which a linker leaves a hash of the whole program.
+const BUILD_ID: &[u8] = b"\x03\0\0\0GNU\0";
+const PAGE: usize = 4096;
+
 const NO_DEVICE: [u32; 2] = [0, 0];
 const CONSOLE: [u32; 2] = [5, 1];
 
@@ -36,7 +40,7 @@ impl Initramfs {
         let stamped = |file: fs::DirEntry| (file.file_name(), stamp(&file.path()));
         let files = fs::read_dir(modules)?.map(|file| file.map(stamped));
         let files = files.collect::<io::Result<BTreeSet<_>>>()?;
-        let fingerprint = format!("{} {} {files:?}", init.len(), crc32fast::hash(init));
+        let fingerprint = format!("{} {} {files:?}", init.len(), checksum(init));
         Ok(Self { init, modules: modules.to_owned(), fingerprint })
     }
 
@@ -44,6 +48,12 @@ impl Initramfs {
     pub fn pack(&self) -> io::Result<File> {
         build(self.init, &self.modules)
     }
+}
+
+/// Where the first page has a build id, the others are not read, and so take no memory.
+fn checksum(program: &[u8]) -> u32 {
+    let has_id = |page: &&[u8]| page.windows(BUILD_ID.len()).any(|bytes| bytes == BUILD_ID);
+    crc32fast::hash(program.get(..PAGE).filter(has_id).unwrap_or(program))
 }
 
 fn build(init: &[u8], modules: &Path) -> io::Result<File> {
@@ -92,6 +102,15 @@ mod tests {
         append(&mut archive, "init", PROGRAM, NO_DEVICE, b"hello").unwrap();
         assert!(archive.starts_with(b"07070100000000000081ed"));
         assert_eq!(&archive[110..], b"init\0\0hello\0\0\0");
+    }
+
+    #[test]
+    fn programs_differ_by_their_build_id_or_else_by_any_byte() {
+        let program =
+            |head: &[u8], id: u8, last: u8| checksum(&[head, &[id], &[0; PAGE], &[last]].concat());
+        assert_ne!(program(BUILD_ID, 1, 0), program(BUILD_ID, 2, 0));
+        assert_eq!(program(BUILD_ID, 1, 0), program(BUILD_ID, 1, 1));
+        assert_ne!(program(b"", 1, 0), program(b"", 1, 1));
     }
 
     #[test]
