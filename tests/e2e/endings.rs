@@ -55,16 +55,18 @@ fn a_failure_at_each_step_of_the_boot_is_named_and_leaves_nothing() {
     let model = Model::new([]);
     let skep = Skep::with(&model).own_cache();
     let fails = |options: &[&str], cause: &str| {
-        let run = skep.run("Boot").args(["--disk", "64M"]).args(options).finish().exited(1);
+        let run = skep.run("Boot").env("SKEP_LOG", "info").args(["--disk", "64M"]).args(options);
+        let run = run.finish().exited(1);
         assert_has(text(&run.events().ended("failed").end()["error"]), cause);
         skep.assert_nothing_left();
+        run.stderr.matches("booting once more").count()
     };
 
     // From the last step to the first, so that each fault hides the ones before it.
     skep.write("in/large", vec![1; 70 << 20]);
     fails(&["--dir", "in"], "does not fit on the task disk");
     skep.write("hasty.toml", "[limits]\nboot_timeout = '1ms'\n");
-    fails(&["--config", "hasty.toml"], "boot_timeout");
+    assert_eq!(fails(&["--config", "hasty.toml"], "boot_timeout"), 0);
     let program = fs::read("/bin/false").unwrap();
     for (part, cause) in [
         ("/67108864.btrfs", "/dev/vdb"),
@@ -75,6 +77,7 @@ fn a_failure_at_each_step_of_the_boot_is_named_and_leaves_nothing() {
     ] {
         let content = if part == "/vmlinux" { &b"no kernel"[..] } else { &program };
         parts(&skep, part).iter().for_each(|path| fs::write(path, content).unwrap());
-        fails(&[], cause);
+        let retries = fails(&[], cause);
+        assert!(part != "-vsock.ko" || retries == 1, "a guest that dies is booted once more");
     }
 }

@@ -11,7 +11,7 @@ use skep_shared::{
     link::Hello,
     text::shorten,
 };
-use skep_vm::{Vm, VmConfig};
+use skep_vm::{Machine, Vm, VmConfig};
 use tokio::time::{error::Elapsed, timeout};
 
 use super::{Fault, Guest, LAST_WORDS, Reader, Writer, framed, last_lines};
@@ -42,8 +42,7 @@ impl Guest {
                 if let Err(cause) = missed {
                     tracing::info!("booting cold: {cause}");
                 }
-                let vm = machine.launch(config.clone()).await?;
-                let link = call(&vm, patience).await?;
+                let (vm, link) = boot_cold(&machine, &config, patience).await?;
                 (vm, link, VmStart::Cold)
             }
         };
@@ -96,6 +95,26 @@ impl From<skep_vm::Error> for Fault {
         match error {
             skep_vm::Error::Killed(_) => Self::Lost(error.to_string()),
             _ => Self::Broken(error.to_string()),
+        }
+    }
+}
+
+/// Boots from the kernel. Under emulation on a busy host that now and then panics before init
+/// runs, so a guest that dies gets a second try.
+async fn boot_cold(
+    machine: &Machine,
+    config: &VmConfig,
+    patience: Span,
+) -> Result<(Vm, (Reader, Writer)), Fault> {
+    let mut retried = false;
+    loop {
+        let vm = machine.launch(config.clone()).await?;
+        match call(&vm, patience).await {
+            Err(Fault::Broken(cause)) if vm.has_exited() && !retried => {
+                tracing::info!("booting once more: {cause}");
+                retried = true;
+            }
+            link => return Ok((vm, link?)),
         }
     }
 }
