@@ -121,7 +121,8 @@ fn a_command_is_an_agent_with_the_same_model_and_the_tasks_own_time_and_network(
     write_task(&skep, "b", brief, "sleep 999");
     skep.write("tasks/b/environment/input", "for a folder that the agent cannot write to");
     let agent = r#"[ "$SKEP_INSTRUCTION" = "Solve a" ] || sleep 999
-        curl -sS $OPENAI_BASE_URL/chat/completions -d '{"stream": true, "messages":
+        curl -sS $OPENAI_BASE_URL/chat/completions -d '{"stream": true,
+            "tools": [{"type": "function", "function": {"name": "think"}}], "messages":
             [{"role": "user", "content": "'"$(cat)"'"}]}' | grep -o '"content":"[0-9]*"' |
             tr -dc 0-9 > answer
     "#;
