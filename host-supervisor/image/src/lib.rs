@@ -72,16 +72,16 @@ impl Images {
         })
     }
 
-    /// The image that `name` is mapped to, or else has that name. It is pulled if it is not here.
+    /// The image that `name` is mapped to, or else has that name. Unless it is mapped, it is
+    /// pulled if it is not here.
     pub async fn obtain(&self, name: &str, report: Report<'_>) -> Result<Image, Error> {
         let is_own = name == skep_vm::images::DEFAULT || name.starts_with("sha256:");
         let mapped = Mapping::choose(&self.map, &name.parse()?).filter(|_| !is_own);
         if let Some(image) = mapped {
             report(Progress::Mapped { name, image });
         }
-        let name = mapped.unwrap_or(name);
-        match self.catalog.get(name) {
-            Err(skep_vm::Error::NoImage(_)) if !name.starts_with("sha256:") => {
+        match self.catalog.get(mapped.unwrap_or(name)) {
+            Err(skep_vm::Error::NoImage(_)) if mapped.is_none() && !name.starts_with("sha256:") => {
                 self.pull(name, report).await
             }
             found => Ok(found?),

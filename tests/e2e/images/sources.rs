@@ -106,6 +106,8 @@ fn a_pull_logs_in_checks_digests_and_shows_its_token_only_to_the_registry() {
     assert_eq!(store.requests().len(), downloads.len());
 
     let asked = registry.connections();
+    let mistyped = pull(&skep, &format!(":2 --missing --map *:2={host}/team/app:3"));
+    assert_has(mistyped.finish().exited(2).stderr, "no image");
     let mapped = pull(&skep, &format!(":2 --missing --map *:2={host}/team/app:1"));
     assert_eq!((&described(mapped)["digest"], registry.connections()), (&pulled["digest"], asked));
 }

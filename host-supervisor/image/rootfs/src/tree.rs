@@ -33,8 +33,9 @@ pub struct Meta {
 }
 
 impl Meta {
-    /// Of a folder that only its children imply.
-    pub const FOLDER: Self = Self { mode: 0o755, owner: (0, 0), mtime: 0 };
+    /// Of a folder that only its children imply. Its time is fixed, so that images are reproducible,
+    /// and is in 2000, since ZIP cannot hold one from before 1980.
+    pub const FOLDER: Self = Self { mode: 0o755, owner: (0, 0), mtime: 946_684_800 };
 }
 
 /// What an inode is.
