@@ -154,9 +154,13 @@ fn a_tasks_dockerfile_is_built_and_a_separate_verifier_gets_only_the_artifacts()
     skep.write("tasks/a/solution/solve.sh", solve);
     write_task(&skep, "b", "", TEST);
     skep.write("tasks/b/environment/Dockerfile", "FROM base:1\nFETCH it");
+    write_task(&skep, "c", "", TEST);
+    skep.write("tasks/c/environment/answer", "42");
+    skep.write("tasks/c/environment/Dockerfile", "FROM base:1\nCOPY answer .");
+    skep.write("tasks/c/solution/solve.sh", "true");
 
     let run = eval(&skep, "tasks --out job --agent oracle --map base:1=default").finish().exited(1);
-    assert_eq!(counts(&run), json!([1, 0, 0, 1]), "{run:?}");
+    assert_eq!(counts(&run), json!([2, 0, 0, 1]), "{run:?}");
     assert_has(&run.stderr, "line 2 of the Dockerfile");
     skep.assert_nothing_left();
 }
@@ -170,4 +174,30 @@ fn a_case_of_json_lines_passes_by_its_checks_status() {
     assert_eq!(counts(&run("oracle").finish().exited(0)), json!([1, 0, 0, 0]));
     assert_eq!(counts(&run("nop").finish().exited(0)), json!([0, 1, 0, 0]));
     assert_has(run("skep").finish().exited(2).stderr, "--model");
+}
+
+#[test]
+fn a_prediction_holds_all_that_git_can_take_and_one_that_is_lost_is_named() {
+    let skep = Skep::bare();
+    let solutions = [
+        ("set/1", "git init -q nested; printf 'caf\\351\\n' > menu"),
+        ("set/2", "echo more >> menu; rm -r /tmp/.skep-git"),
+    ];
+    let case = |(id, solve)| json!({"id": id, "prompt": "p", "check": "true", "solution": solve});
+    let files = json!({"menu": "tea\n"});
+    let cases = solutions.map(case).map(|mut case| {
+        case["files"] = files.clone();
+        format!("{case}\n")
+    });
+    skep.write("cases.jsonl", cases.concat());
+
+    let run = eval(&skep, "cases.jsonl --out job --agent oracle --predictions").finish().exited(0);
+    assert_has(&run.stderr, "its prediction is empty: git failed");
+    let lines = skep.read("job/predictions.jsonl");
+    let first: Value = serde_json::from_str(lines.lines().next().unwrap()).unwrap();
+    assert_eq!(first["instance_id"], "set/1");
+    skep.write("patch", text(&first["model_patch"]));
+    skep.write("menu", "tea\n");
+    on_host(Command::new("git").args(["apply", "patch"]).current_dir(skep.path("")));
+    assert_eq!(std::fs::read(skep.path("menu")).unwrap(), b"caf\xe9\n");
 }

@@ -51,12 +51,7 @@ impl Evaluator {
         keep: bool,
     ) -> Result<Self, client::Error> {
         let invalid = |why: String| Code::Invalid.because(why);
-        let agent_files = match &setup.agent {
-            Agent::Command { files: Some(folder), .. } => {
-                Bundle::of_folder(folder, folder).map_err(invalid)?
-            }
-            _ => Bundle::default(),
-        };
+        let agent_files = setup.agent.files().map_err(invalid)?;
         let mut images = Images::new(settings).map_err(|error| invalid(error.to_string()))?;
         for mapping in &setup.map {
             images.map.push(mapping.parse().map_err(|error| invalid(format!("--map: {error}")))?);
@@ -126,7 +121,7 @@ impl Evaluator {
             let remedy = if is_failed_pull(&error) { remedy } else { "" };
             Exception::new("SandboxBuildFailedError", format!("{error}{remedy}"))
         })?;
-        Ok(Root { image: image.digest, user: image.config.user })
+        Ok(Root { image: image.digest, user: image.config.user, workdir: image.config.workdir })
     }
 }
 

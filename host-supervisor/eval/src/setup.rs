@@ -7,7 +7,7 @@ use skep_task::{Options, Settings, Size, Span};
 
 use crate::{
     Task,
-    dataset::{Environment, Image, Phase},
+    dataset::{Bundle, Environment, Image, Phase},
 };
 
 /// The least that a VM can have. A task that asks for less has a container in mind.
@@ -59,6 +59,14 @@ impl Agent {
             Self::Command { .. } => "command",
         }
     }
+
+    /// What the sandbox gets as `/agent`.
+    pub(crate) fn files(&self) -> Result<Bundle, String> {
+        match self {
+            Self::Command { files: Some(folder), .. } => Bundle::of_folder(folder, folder),
+            _ => Ok(Bundle::default()),
+        }
+    }
 }
 
 /// How a task would be run.
@@ -102,6 +110,11 @@ impl Setup {
         let own = task.grader.as_ref().map(|it| &it.image).filter(|&it| *it != Image::Default);
         let graders = own.unwrap_or(&agents).clone();
         [agents, graders]
+    }
+
+    /// Whether the agent's image is one that the task names or builds.
+    pub(crate) fn uses_own_image(&self, task: &Task) -> bool {
+        self.options.image.is_none() && task.environment.image != Image::Default
     }
 
     /// The options of the agent's sandbox. The operator's `ceilings` cap what a task asks for.

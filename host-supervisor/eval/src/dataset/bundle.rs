@@ -119,7 +119,7 @@ impl Bundle {
     }
 
     /// Adds its names, modes and contents to `hash`.
-    pub(super) fn digest(&self, hash: &mut Sha256) -> Result<(), String> {
+    pub(crate) fn digest(&self, hash: &mut Sha256) -> Result<(), String> {
         hash.update(self.0.len().to_le_bytes());
         self.pack(hash, 0).map_err(|error| error.to_string())
     }

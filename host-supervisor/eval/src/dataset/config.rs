@@ -7,7 +7,8 @@ use skep_task::{Options, Size, Span};
 use toml::{Spanned, Value};
 
 use super::{
-    Artifact, Env, Environment, Image, Phase, USUAL_TIMEOUT, Word,
+    Artifact, Env, Environment, Image, Phase, USUAL_TIMEOUT,
+    values::{Capacity, Count, Word},
     variables::{self, Variables},
 };
 
@@ -88,9 +89,9 @@ struct Machine {
     workdir: Option<String>,
     cpus: Option<Count>,
     memory_mb: Option<Count>,
-    memory: Option<Size>,
+    memory: Option<Capacity>,
     storage_mb: Option<Count>,
-    storage: Option<Size>,
+    storage: Option<Capacity>,
     env: Variables,
     network_mode: Option<Mode>,
     allowed_hosts: Option<Spanned<Vec<String>>>,
@@ -131,23 +132,6 @@ struct Verifier {
 #[serde(default, deny_unknown_fields)]
 struct Solution {
     env: Variables,
-}
-
-/// A number above 0, rounded up. As in Harbor, it may stand in quotes.
-#[derive(Deserialize)]
-#[serde(try_from = "Value")]
-struct Count(u32);
-
-impl TryFrom<Value> for Count {
-    type Error = String;
-
-    fn try_from(value: Value) -> Result<Self, String> {
-        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-        match text.trim().parse::<f64>() {
-            Ok(number) if number > 0.0 && number.is_finite() => Ok(Self(number.ceil() as u32)),
-            _ => Err(format!("expected a number that is more than 0, not {value}")),
-        }
-    }
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -193,12 +177,12 @@ impl File {
             grader,
             agent: Phase {
                 timeout: agent.timeout_sec.map(|span| span.0),
-                user: agent.user.map(String::from),
+                user: agent.user.map(|user| user.0),
                 hosts: hosts(agent.network_mode, agent.allowed_hosts, usual.clone())?,
             },
             verifier: Phase {
                 timeout: Some(verifier.timeout_sec.map_or(USUAL_TIMEOUT, |span| span.0)),
-                user: verifier.user.map(String::from),
+                user: verifier.user.map(|user| user.0),
                 hosts: hosts(
                     verifier.network_mode,
                     verifier.allowed_hosts,
@@ -228,8 +212,8 @@ impl Machine {
             build_timeout: self.build_timeout_sec.map_or(USUAL_TIMEOUT, |span| span.0),
             workdir: self.workdir,
             cpus: self.cpus.map(|cpus| cpus.0),
-            memory: size(self.memory_mb).or(self.memory),
-            disk: size(self.storage_mb).or(self.storage),
+            memory: size(self.memory_mb).or(self.memory.map(|it| it.0)),
+            disk: size(self.storage_mb).or(self.storage.map(|it| it.0)),
             env: variables::resolve(self.env, given)?,
             ..Environment::default()
         };

@@ -117,11 +117,14 @@ fn script(task: &Path, part: &str, entry: &str, env: Env) -> Result<Script, Stri
 
 /// The image of the Dockerfile in `context`, if it has one. Its files are added to `hash`.
 fn built_image(context: &Path, hash: &mut Sha256) -> Result<Option<Image>, String> {
-    let (compose, dockerfile) = (context.join("docker-compose.yaml"), context.join("Dockerfile"));
-    if compose.exists() {
+    let find = |names: [&str; 2]| names.iter().map(|it| context.join(it)).find(|it| it.exists());
+    let dockerfile = context.join("Dockerfile");
+    if let Some(compose) = find(["docker-compose.yaml", "docker-compose.yml"]) {
         return Err(format!("{}: Skep does not support Compose", compose.display()));
     } else if !dockerfile.exists() {
-        return Ok(None);
+        return find(["dockerfile", "Containerfile"]).map_or(Ok(None), |misnamed| {
+            Err(format!("{}: a task's must be named Dockerfile", misnamed.display()))
+        });
     }
     // A build copies the links in its context as links, so only these two could leak a file.
     let task = context.parent().unwrap_or(context);

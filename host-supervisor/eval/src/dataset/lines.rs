@@ -7,30 +7,31 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, value::RawValue};
 use sha2::{Digest, Sha256};
 use skep_shared::text;
-use skep_task::{Size, Span};
+use skep_task::Span;
 
 use super::{
     Artifact, Bundle, Env, Environment, Found, Image, Phase, Rejected, Reward, Script, Task,
-    USUAL_TIMEOUT, Word,
+    USUAL_TIMEOUT,
+    values::{Capacity, Count, Word},
 };
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object with `prompt` and `check`")]
 struct Case {
-    #[serde(alias = "name")]
     id: Option<Word>,
+    name: Option<Word>,
     prompt: String,
     check: String,
     files: Option<BTreeMap<String, String>>,
     tests: Option<BTreeMap<String, String>>,
     solution: Option<String>,
     image: Option<String>,
-    env: Option<Env>,
+    env: Option<BTreeMap<String, Word>>,
     timeout: Option<Span>,
     check_timeout: Option<Span>,
-    cpus: Option<u32>,
-    memory: Option<Size>,
-    disk: Option<Size>,
+    cpus: Option<Count>,
+    memory: Option<Capacity>,
+    disk: Option<Capacity>,
     #[serde(default, rename = "metadata")]
     _metadata: IgnoredAny,
 }
@@ -43,10 +44,11 @@ pub fn read(path: &Path, bytes: &[u8]) -> Vec<Found> {
         let value = written.as_ref().ok().and_then(|json| serde_json::from_str(json.get()).ok());
         let value: Value = value.unwrap_or_default();
         let id = ["id", "name"].iter().find_map(|key| Word::deserialize(&value[key]).ok());
-        let name = id.map(String::from).filter(|id| !id.trim().is_empty());
+        let name = id.map(|id| id.0).filter(|id| !id.trim().is_empty());
         let name = name.unwrap_or_else(|| format!("case-{}", index + 1));
-        let task = match written.and_then(|json| serde_json::from_str::<Case>(json.get())) {
-            Ok(case) => case.into_task(&name, path, &value).map_err(|why| (1, why)),
+        let task = match written {
+            Ok(json) => Case::parse(json)
+                .and_then(|case| case.into_task(&name, path, &value).map_err(|why| (1, why))),
             Err(error) => Err((error.line(), describe(&error))),
         };
         task.map(|task| (task, place(1)))
@@ -67,7 +69,9 @@ fn values(text: &str) -> impl Iterator<Item = Written<'_>> {
         let mut end = stream.byte_offset();
         if value.is_err() {
             // Cut off at the next case, so that the mistake is not found there.
-            let own = start.split_at(next_case(start)).0;
+            let before = text.split_at(text.len() - start.len()).0;
+            let indent = before.rsplit('\n').next().map_or(0, str::len);
+            let own = start.split_at(next_case(start, indent)).0;
             // As a `Value` first, whose errors say more.
             let parsed = serde_json::from_str::<Value>(own.trim_end());
             (value, end) = (parsed.and_then(|_| serde_json::from_str(own)), own.len());
@@ -92,31 +96,45 @@ fn skip_filler(mut text: &str) -> &str {
     }
 }
 
-/// Where the next line that opens an object starts.
-fn next_case(text: &str) -> usize {
+/// Where the next line that opens an object starts, unless it is indented by more than `indent`.
+fn next_case(text: &str, indent: usize) -> usize {
+    let opens = |line: &str| {
+        let words = line.trim_start_matches([' ', '\t']);
+        words.starts_with('{') && line.len() - words.len() <= indent
+    };
     let mut starts = text.match_indices('\n').map(|(end, _)| end + 1);
-    starts.find(|&at| text.split_at(at).1.trim_start().starts_with('{')).unwrap_or(text.len())
+    starts.find(|&at| opens(text.split_at(at).1)).unwrap_or(text.len())
 }
 
-/// The cause without its line, and with its column unless it names a key.
+/// The cause without its line, and with its column if it is one of syntax.
 fn describe(error: &serde_json::Error) -> String {
     let text = error.to_string();
     let cause = text.rsplit_once(" at line ").map_or(text.as_str(), |(cause, _)| cause);
-    match error.is_data() {
-        true if cause.contains(" field `") => cause.to_owned(),
-        true => format!("{cause}, at column {}", error.column()),
-        false => format!("this is not JSON: {cause}, at column {}", error.column()),
+    if error.is_data() {
+        return cause.to_owned();
     }
+    format!("this is not JSON: {cause}, at column {}", error.column())
 }
 
 impl Case {
+    /// A mistake has its line within the case, and names its key.
+    fn parse(json: &RawValue) -> Result<Self, (usize, String)> {
+        let mut reader = serde_json::Deserializer::from_str(json.get());
+        serde_path_to_error::deserialize(&mut reader).map_err(|error| {
+            let (key, line, cause) = (error.path(), error.inner().line(), describe(error.inner()));
+            let is_named = key.iter().next().is_none() || cause.contains(" field `");
+            (line, if is_named { cause } else { format!("`{key}`: {cause}") })
+        })
+    }
+
     fn into_task(self, name: &str, path: &Path, written: &Value) -> Result<Task, String> {
-        for (field, text) in [("prompt", &self.prompt), ("check", &self.check)] {
+        let texts = [("prompt", &self.prompt), ("check", &self.check)].into_iter();
+        for (field, text) in texts.chain(self.image.iter().map(|image| ("image", image))) {
             if text.trim().is_empty() {
                 return Err(format!("`{field}` is empty"));
             }
         }
-        if matches!(&self.id, Some(Word::Text(id)) if id.contains(char::is_control)) {
+        if self.id.or(self.name).is_some_and(|id| id.0.contains(char::is_control)) {
             return Err("`id` holds a control character".to_owned());
         }
         let bundle = |field: &str, texts: Option<_>| {
@@ -131,10 +149,10 @@ impl Case {
             environment: Environment {
                 image: self.image.map_or(Image::Default, Image::Named),
                 files: bundle("files", self.files)?,
-                cpus: self.cpus,
-                memory: self.memory,
-                disk: self.disk,
-                env: self.env.unwrap_or_default(),
+                cpus: self.cpus.map(|it| it.0),
+                memory: self.memory.map(|it| it.0),
+                disk: self.disk.map(|it| it.0),
+                env: self.env.into_iter().flatten().map(|(name, it)| (name, it.0)).collect(),
                 ..Environment::default()
             },
             grader: None,

@@ -5,6 +5,7 @@ mod bundle;
 mod config;
 mod folder;
 mod lines;
+mod values;
 mod variables;
 
 use std::{
@@ -36,6 +37,8 @@ pub struct Dataset {
     pub tasks: Vec<Task>,
     /// Those that cannot.
     pub rejected: Vec<Rejected>,
+    /// Those that could run, and that a filter has left out.
+    pub unselected: Vec<Task>,
 }
 
 /// A task that cannot be run as it is written.
@@ -192,8 +195,9 @@ impl Dataset {
         let named = |set: &GlobSet, name: &str| set.is_match(name) || set.is_match(short(name));
         let wanted = |name: &str| (only.is_empty() || named(&only, name)) && !named(&skip, name);
         let example = self.tasks.first().map(|task| format!("; one is named {:?}", task.name));
-        self.tasks.retain(|task| wanted(&task.name));
-        self.tasks.truncate(filter.limit.unwrap_or(usize::MAX));
+        self.unselected.extend(self.tasks.extract_if(.., |task| !wanted(&task.name)));
+        let limit = filter.limit.unwrap_or(usize::MAX).min(self.tasks.len());
+        self.unselected.extend(self.tasks.drain(limit..));
         self.rejected.retain(|rejected| wanted(&rejected.name));
         if self.tasks.is_empty() && self.rejected.is_empty() {
             let example = example.unwrap_or_default();
@@ -217,21 +221,4 @@ fn globs(patterns: &[String]) -> Result<GlobSet, Error> {
         set.add(Glob::new(pattern).map_err(|error| Code::Invalid.because(error))?);
     }
     set.build().map_err(|error| Code::Invalid.because(error))
-}
-
-/// A setting that may be written as text or as a whole number, such as a user or an id.
-#[derive(Debug, Deserialize)]
-#[serde(untagged, expecting = "expected text or a whole number")]
-enum Word {
-    Text(String),
-    Number(i64),
-}
-
-impl From<Word> for String {
-    fn from(word: Word) -> Self {
-        match word {
-            Word::Text(text) => text,
-            Word::Number(number) => number.to_string(),
-        }
-    }
 }

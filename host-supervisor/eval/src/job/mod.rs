@@ -1,5 +1,6 @@
 //! A job's folder. A trial is finished once its `result.json` is there; all else is made from those.
 
+mod config;
 mod harbor;
 pub(crate) mod statistics;
 mod summary;
@@ -11,14 +12,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use skep_task::{Code, Error};
 
+use self::config::Config;
 pub use self::summary::Summary;
 pub(crate) use self::summary::tallies;
-use crate::{Dataset, Rejected, Setup, Task, Trial, Verdict, dataset, report};
+use crate::{Dataset, Setup, Task, Trial, Verdict, dataset, report};
 
 /// Of all that a job's folder holds for Skep itself.
 const VERSION: u32 = 1;
@@ -28,20 +29,6 @@ const RESULT: &str = "result.json";
 pub(crate) const TRAJECTORY: &str = "agent/trajectory.json";
 pub(crate) const TEST_OUTPUT: &str = "verifier/test-stdout.txt";
 pub(crate) const PATCH: &str = "model.patch";
-
-/// What was asked of a job, by the last command that ran it.
-#[derive(Debug, Serialize, Deserialize)]
-struct Config {
-    version: u32,
-    started_at: Timestamp,
-    dataset: String,
-    path: String,
-    attempts: u32,
-    setup: Setup,
-    /// The checksum of each task to run, by its name.
-    tasks: BTreeMap<String, String>,
-    rejected: Vec<Rejected>,
-}
 
 /// A job's folder, as far as it has got.
 #[derive(Debug)]
@@ -67,23 +54,14 @@ impl Job {
         if let Err(fs::TryLockError::WouldBlock) = lock.try_lock() {
             return Err(Code::Conflict.because(busy));
         }
-        let mut config = Config {
-            version: VERSION,
-            started_at: Timestamp::now(),
-            dataset: dataset.name.clone(),
-            path: dataset.path.to_string_lossy().into_owned(),
-            attempts,
-            setup,
-            tasks: dataset.tasks.iter().map(|it| (it.name.clone(), it.checksum.clone())).collect(),
-            rejected: dataset.rejected.clone(),
-        };
+        let mut config = Config::new(dataset, setup, attempts)?;
         let mut trials = Vec::new();
         if fs::read_dir(folder).map_err(at(folder))?.flatten().any(|it| !is_hidden(&it)) {
             let earlier = Self::read(folder).map_err(|error| {
                 Code::Invalid.because(format!("{error}; give --out an empty or new folder"))
             })?;
             earlier.config.check_continued_by(&config, folder)?;
-            (config.started_at, trials) = (earlier.config.started_at, earlier.trials);
+            (config.started_at, trials) = (earlier.config.started_at, read_trials(folder)?);
         }
         // A trial of a task that has since been edited says nothing about it.
         let edited =
@@ -92,6 +70,7 @@ impl Job {
             let result = folder.join(stale.name()).join(RESULT);
             fs::remove_file(&result).map_err(at(&result))?;
         }
+        trials.retain(|trial| config.counts(trial));
         let folder = folder.canonicalize().map_err(at(folder))?;
         write_json(&folder.join(CONFIG), &harbor::job_config(&config, &folder))?;
         let job = Self { folder, config, trials, _lock: Some(lock) };
@@ -112,13 +91,8 @@ impl Job {
                 Code::Invalid
                     .because(format!("{} is from another version of Skep", folder.display()))
             })?;
-        let entries = fs::read_dir(folder).map_err(at(folder))?.flatten();
-        let read = |entry: fs::DirEntry| {
-            let trial: Trial = read_own(&entry.path().join(RESULT)).ok()?;
-            (entry.file_name() == *trial.name()).then_some(trial)
-        };
-        let mut trials: Vec<_> = entries.filter_map(read).collect();
-        trials.sort_by(|a, b| (&a.task, a.attempt).cmp(&(&b.task, b.attempt)));
+        let mut trials = read_trials(folder)?;
+        trials.retain(|trial| config.counts(trial));
         Ok(Self { folder: folder.to_owned(), config, trials, _lock: None })
     }
 
@@ -140,6 +114,13 @@ impl Job {
             at.is_none_or(|at| self.trials[at].verdict == Verdict::Fault)
         };
         all.filter(unfinished).collect()
+    }
+
+    /// How many of its trials an earlier command asked for, and the last one did not.
+    pub fn unasked(&self) -> usize {
+        let Config { tasks, attempts, .. } = &self.config;
+        let asked = |trial: &&Trial| tasks.contains_key(&trial.task) && trial.attempt <= *attempts;
+        self.trials.len() - self.trials.iter().filter(asked).count()
     }
 
     /// Records a trial whose other files are written.
@@ -188,8 +169,10 @@ impl Job {
         let mut files = BTreeMap::<u32, String>::new();
         for trial in self.trials.iter().filter(|trial| trial.verdict != Verdict::Fault) {
             let path = self.folder.join(trial.name()).join(PATCH);
+            // Only Harbor's names start with an organisation.
+            let id = if trial.path.is_dir() { dataset::short(&trial.task) } else { &trial.task };
             let prediction = json!({
-                "instance_id": dataset::short(&trial.task),
+                "instance_id": id,
                 "model_name_or_path": trial.model.as_deref().unwrap_or(self.config.setup.agent.name()),
                 "model_patch": String::from_utf8_lossy(&fs::read(&path).map_err(at(&path))?),
             });
@@ -202,31 +185,16 @@ impl Job {
     }
 }
 
-impl Config {
-    /// Trials that ran on other terms must not share a score.
-    fn check_continued_by(&self, next: &Self, folder: &Path) -> Result<(), Error> {
-        let terms = |config: &Self| {
-            let mut setup = json!(config.setup);
-            let options = setup["options"].take();
-            setup["dataset"] = config.dataset.as_str().into();
-            let fields = [setup, options].map(|it| it.as_object().cloned().unwrap_or_default());
-            fields.into_iter().flatten().collect::<BTreeMap<_, _>>()
-        };
-        let (old, new) = (terms(self), terms(next));
-        let Some(name) = old.keys().chain(new.keys()).find(|name| old.get(*name) != new.get(*name))
-        else {
-            return Ok(());
-        };
-        let [was, is] = [&old, &new].map(|terms| {
-            let value = terms.get(name).map_or("not set".to_owned(), Value::to_string);
-            skep_shared::text::shorten(&value, 60).into_owned()
-        });
-        Err(Code::Invalid.because(format!(
-            "{} holds a job whose {name} is {was}, but now it is {is}; repeat that job's options \
-             to resume it, or give --out another folder",
-            folder.display()
-        )))
-    }
+/// All that have a result, by task, then attempt.
+fn read_trials(folder: &Path) -> Result<Vec<Trial>, Error> {
+    let entries = fs::read_dir(folder).map_err(at(folder))?.flatten();
+    let read = |entry: fs::DirEntry| {
+        let trial: Trial = read_own(&entry.path().join(RESULT)).ok()?;
+        (entry.file_name() == *trial.name()).then_some(trial)
+    };
+    let mut trials: Vec<_> = entries.filter_map(read).collect();
+    trials.sort_by(|a, b| (&a.task, a.attempt).cmp(&(&b.task, b.attempt)));
+    Ok(trials)
 }
 
 /// Whether `folder` holds a job, and so no tasks.

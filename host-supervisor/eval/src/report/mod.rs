@@ -36,7 +36,9 @@ pub fn render(first: &Job, second: Option<&Job>) -> String {
     html.markup(HEAD).leaf("title", "", &title).nest("main", "", |html| {
         html.leaf("p", "quiet", "Skep evaluation").leaf("h1", "", &title);
         figures(html, &jobs, &names);
-        if let [first, second] = &names[..] {
+        if second.is_some() && changes.is_empty() {
+            html.leaf("p", "finding", "No task counts in both jobs.");
+        } else if let [first, second] = &names[..] {
             let count = |order| changes.values().filter(|&&change| change == order).count();
             let (better, worse) = (count(Ordering::Greater), count(Ordering::Less));
             let words = format!(

@@ -27,7 +27,8 @@ impl Attempt<'_> {
         // If trials kept their VMs while they waited for a second, all might wait for ever.
         evaluator.client.call::<SandboxSleep>(protocol::Task { task: self.sandbox.task() }).await?;
         let mut options = evaluator.setup.for_grader(task, vm, &evaluator.ceilings);
-        options.image = Some(root.image.clone());
+        let is_tasks_own = vm.image != Image::Default || evaluator.setup.uses_own_image(task);
+        root.apply(&mut options, task, is_tasks_own);
         let mut grader = Attempt::open(evaluator, task, options, self.trial, self.folder).await?;
         let graded = async {
             grader.furnish(&vm.files).await?;
@@ -63,24 +64,41 @@ impl Attempt<'_> {
             ..Exec::shell(format!("exec 2>&1\n{}", task.tests.command))
         };
         let ran = self.exec(tests, None).await.map_err(blame)?;
-        self.save(TEST_OUTPUT, (ran.stdout + &ran.stderr).as_bytes())?;
+        let output = ran.stdout + &ran.stderr;
+        self.save(TEST_OUTPUT, output.as_bytes())?;
         self.fetch_logs("verifier").await.map_err(blame)?;
         match task.reward {
             _ if ran.exit.timed_out => {
                 Err(ungraded("VerifierTimeoutError", "the tests ran out of time"))
             }
-            Reward::File => read_rewards(&self.folder.join("verifier")),
+            Reward::File => read_rewards(&self.folder.join("verifier"))
+                .unwrap_or_else(|| Err(no_reward(ran.exit.exit_code, &output))),
             Reward::Status => Ok(lone(f64::from(ran.exit.exit_code == 0))),
         }
     }
 }
 
-fn read_rewards(folder: &Path) -> Result<Rewards, Stop> {
-    let read = |name| Some((name, text::decode(&fs::read(folder.join(name)).ok()?)));
-    let Some((name, written)) = read("reward.json").or_else(|| read("reward.txt")) else {
-        let why = "the tests wrote neither reward.json nor reward.txt in /logs/verifier";
-        return Err(ungraded("RewardFileNotFoundError", why));
-    };
+fn no_reward(status: i32, output: &str) -> Stop {
+    let mut why = format!(
+        "the tests exited with {status}, and wrote neither reward.json nor reward.txt in \
+         /logs/verifier"
+    );
+    if let Some(line) = output.lines().rfind(|line| !line.trim().is_empty()) {
+        why += &format!("; their last line is {:?}", text::shorten(line, 200));
+    }
+    if status == 127 {
+        why += "; the image may lack a program, such as the one that test.sh names after #!";
+    }
+    ungraded("RewardFileNotFoundError", why)
+}
+
+/// Nothing if there is no file of rewards.
+fn read_rewards(folder: &Path) -> Option<Result<Rewards, Stop>> {
+    let read = |name| Some(parse_rewards(name, &text::decode(&fs::read(folder.join(name)).ok()?)));
+    read("reward.json").or_else(|| read("reward.txt"))
+}
+
+fn parse_rewards(name: &str, written: &str) -> Result<Rewards, Stop> {
     let written = written.trim();
     if written.is_empty() {
         return Err(ungraded("RewardFileEmptyError", format!("{name} is empty")));
@@ -112,7 +130,8 @@ mod tests {
     fn read(files: &[(&str, &str)]) -> Result<Rewards, String> {
         let folder = tempfile::tempdir().unwrap();
         files.iter().for_each(|(name, text)| fs::write(folder.path().join(name), text).unwrap());
-        read_rewards(folder.path()).map_err(|stop| format!("{stop:?}"))
+        let rewards = read_rewards(folder.path()).unwrap_or_else(|| Err(no_reward(127, "a\nb\n")));
+        rewards.map_err(|stop| format!("{stop:?}"))
     }
 
     #[test]
@@ -125,6 +144,7 @@ mod tests {
     #[test]
     fn what_is_no_reward_is_not_taken_for_zero() {
         assert!(read(&[]).unwrap_err().contains("RewardFileNotFoundError"));
+        assert!(read(&[]).unwrap_err().contains(r#"last line is \"b\"; the image may lack"#));
         assert!(read(&[("reward.txt", "\n")]).unwrap_err().contains("RewardFileEmptyError"));
         for text in ["pass", "nan", "inf", "{}", r#"{"a": "1"}"#] {
             let error = read(&[("reward.json", text)]).unwrap_err();

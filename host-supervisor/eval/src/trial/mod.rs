@@ -31,9 +31,9 @@ use self::blame::{Evidence, Stop};
 pub use self::record::{Exception, Period, Rewards, Times, Trial, Verdict};
 use crate::{
     Agent, Evaluator, Task, atif,
-    dataset::Bundle,
+    dataset::{Bundle, Reward},
     history,
-    job::{self, PATCH, TRAJECTORY},
+    job::{self, TRAJECTORY},
     setup::with_room,
 };
 
@@ -47,6 +47,19 @@ pub struct Root {
     pub image: String,
     /// Whom it runs commands as.
     pub user: Option<String>,
+    /// Where it starts them.
+    pub workdir: Option<String>,
+}
+
+impl Root {
+    /// Sets `options` to run on it. If nothing names a folder, the commands of a Harbor task with an
+    /// image of its own start where a container's would.
+    fn apply(&self, options: &mut Options, task: &Task, is_tasks_own: bool) {
+        options.image = Some(self.image.clone());
+        if is_tasks_own && task.reward == Reward::File && self.workdir.is_none() {
+            options.workdir.get_or_insert_with(|| "/".to_owned());
+        }
+    }
 }
 
 /// Runs a trial on the agent's and the tests' `roots`, and fills its folder under `job` with all but
@@ -96,7 +109,7 @@ async fn in_sandbox(
     trial: &mut Trial,
     folder: &Path,
 ) -> Result<(), Stop> {
-    trial.options.image = Some(agents.image.clone());
+    agents.apply(&mut trial.options, task, evaluator.setup.uses_own_image(task));
     trial.grader_image = task.grader.as_ref().map(|_| graders.image.clone());
     let mut attempt = Attempt::open(evaluator, task, trial.options.clone(), trial, folder).await?;
     attempt.trial.sandbox = Some(attempt.sandbox.task());
@@ -165,7 +178,7 @@ impl<'a> Attempt<'a> {
         let configure = Configure { task: self.sandbox.task(), options };
         self.evaluator.client.call::<SandboxConfigure>(configure).await?;
         if let Some(base) = base {
-            self.save(PATCH, &self.patch_since(&base).await?)?;
+            self.keep_patch(&base).await?;
         }
         let graded = match (self.collect().await, &self.task.grader) {
             (Ok(()), Some(vm)) => self.grade_apart(vm, graders).await,

@@ -4,7 +4,7 @@ use std::{fs, path::Path};
 
 use serde_json::{Value, json};
 use skep_eval::{
-    Agent, Dataset, Exception, Job, Setup, Trial,
+    Agent, Dataset, Exception, Filter, Job, Setup, Trial,
     Verdict::{self, *},
     report,
 };
@@ -84,6 +84,40 @@ fn a_job_resumes_with_what_is_missing_faulty_or_edited_and_only_on_the_same_term
     assert_eq!([job.summary().passed, Job::read(&out).unwrap().summary().passed], [0, 0]);
     let foreign = Job::open(root.path(), &tasks, setup("m"), 1).unwrap_err();
     assert_says(&foreign.message, &["is not a job", "empty or new"]);
+}
+
+#[test]
+fn a_deleted_tasks_trials_stop_counting_and_a_filtered_ones_do_not() {
+    let root = tempdir().unwrap();
+    let out = root.path().join("job");
+    let all = [("a", "p"), ("b", "p"), ("c", "p")];
+    let tasks = dataset(root.path(), &all);
+    play(&mut Job::open(&out, &tasks, setup("m"), 1).unwrap(), &tasks, &[Passed; 3]).unwrap();
+
+    let mut fewer = dataset(root.path(), &all[..2]);
+    fewer.select(&Filter { limit: Some(1), ..Filter::default() }).unwrap();
+    let job = Job::open(&out, &fewer, setup("m"), 1).unwrap();
+    assert_eq!([job.summary().passed, Job::read(&out).unwrap().summary().passed], [2, 2]);
+    assert_eq!(job.unasked(), 1);
+    drop(job);
+    assert_eq!(Job::open(&out, &tasks, setup("m"), 1).unwrap().summary().passed, 3);
+}
+
+#[test]
+fn a_job_resumes_with_new_labels_and_mappings_but_not_with_an_edited_agent() {
+    let root = tempdir().unwrap();
+    let (out, tasks) = (root.path().join("job"), dataset(root.path(), &[("a", "p")]));
+    let open = |program: &str, map: &[&str]| {
+        write(root.path(), &[("mine/agent", program)]);
+        let agent = Agent::Command { command: "c".into(), files: Some(root.path().join("mine")) };
+        let mut setup =
+            Setup { agent, map: map.iter().map(|&it| it.into()).collect(), ..setup("m") };
+        setup.options.metadata.get_or_insert_default().insert("run".into(), map.len().into());
+        Job::open(&out, &tasks, setup, 1).map(drop).map_err(|error| error.message)
+    };
+    assert_eq!([open("one", &["a=b"]), open("one", &["a=b", "c=d"])], [Ok(()), Ok(())]);
+    assert_says(&open("one", &["a=x", "c=d"]).unwrap_err(), &["whose map is"]);
+    assert_says(&open("two", &["a=b", "c=d"]).unwrap_err(), &["--agent-dir had other files"]);
 }
 
 #[test]

@@ -121,6 +121,7 @@ fn a_setting_that_is_wrong_or_unsupported_is_named_with_its_line() {
         ("[environment]\nnetwork_mode = 'none'", 2, "no-network"),
         ("[environment]\nallowed_hosts = ['a.test']", 2, "needs network_mode"),
         ("[environment]\ncpus = 0", 2, "more than 0"),
+        ("[environment]\nmemory = 2048", 2, "give a unit"),
         ("[environment]\ngpus = 1", 2, "`environment.gpus`"),
         ("\n[[steps]]\nname = 'one'", 2, "`steps`"),
         ("\n[environment.healthcheck]\ncommand = 'true'", 2, "`environment.healthcheck`"),
@@ -208,6 +209,17 @@ fn cases_read_the_same_however_they_were_saved() {
 }
 
 #[test]
+fn numbers_may_be_written_as_a_table_exports_them() {
+    let case =
+        br#"{"id": 1.0, "name": "n", "prompt": "p", "check": "c", "cpus": 2.0, "env": {"A": 1}}"#;
+    let task = &cases(case).tasks[0];
+    assert_eq!(
+        (&*task.name, task.environment.cpus, &*task.environment.env["A"]),
+        ("1", Some(2), "1")
+    );
+}
+
+#[test]
 fn a_bad_case_is_named_with_its_line_and_the_rest_are_read() {
     let text = r#"{"prompt": "p", "check": "c"
 
@@ -221,6 +233,13 @@ fn a_bad_case_is_named_with_its_line_and_the_rest_are_read() {
 "text"
 {"prompt": null, "check": "c"}
 {"prompt": "p", "check": "c",}
+{"prompt": "p", "check": "c", "memory": 512}
+{
+  "prompt": "p"
+  "metadata": [
+    {"a": 1}
+  ]
+}
 "#;
     let dataset = cases(text.as_bytes());
     assert_eq!(names(&dataset), ["good"]);
@@ -232,8 +251,10 @@ fn a_bad_case_is_named_with_its_line_and_the_rest_are_read() {
         ["line 8:", "line 3 has the name"],
         ["line 9:", "`prompt` is empty"],
         ["line 10:", "an object"],
-        ["line 11:", "expected a string, at column 15"],
+        ["line 11:", "`prompt`: invalid type: null"],
         ["line 12:", "trailing comma"],
+        ["line 13:", "`memory`: 512 bytes is too little"],
+        ["line 16:", "not JSON"],
     ];
     assert_eq!(dataset.rejected.len(), due.len());
     dataset.rejected.iter().zip(due).for_each(|(case, parts)| assert_says(&case.error, &parts));

@@ -151,6 +151,10 @@ pub async fn eval(session: &Session, mut eval: Eval) -> Result<Exit> {
     drop(progress);
     let (signal, report, summary) = (signal?, job.conclude()?, job.summary());
     eval.format.print(&summary, describe_summary)?;
+    if job.unasked() > 0 {
+        let trials = output::count(job.unasked(), "earlier trial");
+        note!("the figures include {trials} that this command did not ask for");
+    }
     note!("the report is {}", report.display());
     if summary.pending + summary.faults > 0 {
         note!("the same command runs the trials that are left or met a fault");
