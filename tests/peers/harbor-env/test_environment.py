@@ -41,8 +41,8 @@ TASK = {
 
 @pytest.fixture
 def trial(server, index, tmp_path):
-    def run(agent, mode, *flags):
-        for name, text in TASK.items():
+    def run(agent, mode, *flags, task=TASK):
+        for name, text in task.items():
             path = tmp_path / "copy" / name
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text.format(mode=mode, index=index.host))
@@ -65,6 +65,14 @@ def test_the_oracle_solves_a_task_and_leaves_nothing(client, trial, mode, line):
     reward, printed = trial("oracle", mode)
     assert reward == 1 and line in printed, printed
     assert client.tasks() == []
+
+
+def test_an_image_with_no_working_folder_starts_at_the_top(trial):
+    files = {
+        "environment/Dockerfile": "FROM debian:stable\nCOPY seed.txt .",
+        "tests/test.sh": "#!/bin/sh\n[ -e seed.txt ] && echo 1 > /logs/verifier/reward.txt",
+    }
+    assert trial("nop", "no-network", task=TASK | files)[0] == 1
 
 
 def test_an_idle_agent_fails_it_and_its_files_can_be_kept(client, trial):

@@ -4,14 +4,20 @@ import asyncio
 import json
 import os
 from asyncio.subprocess import DEVNULL, PIPE
+from typing import NamedTuple
 
 from .errors import SkepError
 
 LOG_TAIL = 4000
 
 
-async def make_image(*arguments: str) -> str:
-    """Runs `skep image` with these arguments, and returns the image's digest."""
+class Image(NamedTuple):
+    digest: str
+    workdir: str | None
+
+
+async def make_image(*arguments: str) -> Image:
+    """Runs `skep image` with these arguments, and returns the image that it describes."""
     skep = os.environ.get("SKEP_BIN", "skep")
     try:
         command = await asyncio.create_subprocess_exec(
@@ -30,4 +36,5 @@ async def make_image(*arguments: str) -> str:
     if command.returncode:
         log = progress[-LOG_TAIL:].decode(errors="replace")
         raise SkepError(f"`skep image {' '.join(arguments)}` failed:\n{log}")
-    return str(json.loads(result)["digest"])
+    image = json.loads(result)
+    return Image(image["digest"], image["workdir"])

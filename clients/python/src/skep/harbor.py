@@ -16,7 +16,7 @@ from harbor.environments.definition import (
 )
 from harbor.environments.options import EnvironmentOptions
 
-from ._images import make_image
+from ._images import Image, make_image
 from .client import AsyncClient
 from .options import SandboxSetup
 from .sandbox import AsyncSandbox
@@ -68,7 +68,12 @@ class SkepEnvironment(BaseEnvironment):
             require_agent_environment_definition(self.environment_dir, docker_image=image)
 
     async def start(self, force_build: bool) -> None:
-        setup = SandboxSetup(image=self.options.image or await self._image(force_build))
+        if self.options.image:
+            setup = SandboxSetup(image=self.options.image)
+        else:
+            image = await self._image(force_build)
+            # Where a container would start.
+            setup = SandboxSetup(image=image.digest, workdir=image.workdir or "/")
         if cpus := self._effective_cpus:
             setup["cpus"] = int(cpus)
         if memory := self._effective_memory_mb:
@@ -86,7 +91,7 @@ class SkepEnvironment(BaseEnvironment):
         await self.ensure_dirs(self._mount_targets(writable_only=True))
         await self._upload_environment_dir_after_start()
 
-    async def _image(self, force_build: bool) -> str:
+    async def _image(self, force_build: bool) -> Image:
         folder, name = self.environment_dir, self.task_env_config.docker_image
         maps = _flags("--map", self.options.map)
         if should_use_prebuilt_docker_image(folder, docker_image=name, force_build=force_build):
