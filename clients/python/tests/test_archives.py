@@ -48,6 +48,12 @@ def test_a_folder_goes_in_by_the_rules_of_the_command_line(server, client, tmp_p
     assert {"build/tracked", "build/asked", "cert.pem"} <= expected and ".env" not in expected
     assert ".env, which may hold a secret" in caplog.text
 
+    box = client.sandbox(dir=tmp_path, include="*.log")
+    request.full_url = url.replace(task, box.id)
+    sent = files(urllib.request.urlopen(request).read())
+    box.destroy()
+    assert "src/other.log" in sent and ".env" not in sent
+
 
 @pytest.mark.parametrize(
     "name, kind, link",

@@ -1,4 +1,5 @@
 import asyncio
+import io
 import os
 import random
 import socket
@@ -30,12 +31,24 @@ def test_a_command_has_its_input_folder_variables_and_user(box):
     assert box.exec("sleep 600", timeout=0.5) == skep.ExecResult(124, 9, timed_out=True)
     with pytest.raises(FileNotFoundError, match="nowhere"):
         box.exec("true", cwd="nowhere")
+    with pytest.raises(TypeError, match="StringIO"):
+        box.exec("cat", stdin=io.StringIO())
+    with pytest.raises(UnicodeEncodeError):
+        box.exec("cat", stdin="\udcff")
 
 
 def test_large_streams_neither_block_nor_grow_without_bound(box):
     ran = box.exec("cat", stdin="<" + "x" * (4 << 20) + ">", max_output=4)
     assert (ran.stdout, ran.truncated) == (f"<x\n[{(4 << 20) - 2} bytes omitted]\nx>", True)
     assert box.exec("head -c 1", stdin=b"x" * (32 << 20)) == skep.ExecResult(0, stdout="x")
+
+
+def test_a_command_that_dies_of_unread_output_says_so(box):
+    with box.spawn("exec yes") as process:
+        next(iter(process))
+        until(lambda: not box.exec(["pgrep", "-x", "yes"]).ok)
+        with pytest.raises(skep.ConnectionLost, match="not read for 30 s"):
+            process.wait()
 
 
 def test_a_process_streams_both_ways(box):
@@ -78,12 +91,19 @@ def test_files_and_folders_go_in_and_out(box, tmp_path):
     assert box.exec("./run; /opt/up/run; ln -s /etc /opt/up/out").stdout == "ran\nran\n"
     box.download("/opt/up", tmp_path / "down")
     assert sorted(os.listdir(tmp_path / "down")) == ["empty", "run"]
+    (tmp_path / "copy").touch(0o600)
     box.download("run", tmp_path / "copy")
+    assert (tmp_path / "copy").stat().st_mode & 0o777 == 0o600
+    for folder in ("made/", "/tmp"):
+        box.upload(tmp_path / "up/run", folder)
+    box.download("made/run", f"{tmp_path}/made/")
+    box.download("/tmp/run", tmp_path)
+    assert (tmp_path / "made/run").read_text() == (tmp_path / "run").read_text()
 
     for error, call in [
         (FileNotFoundError, lambda: box.download("missing", tmp_path / "copy")),
         (IsADirectoryError, lambda: box.read("/etc")),
-        (IsADirectoryError, lambda: box.download("run", tmp_path)),
+        (TypeError, lambda: box.write("run", None)),
         (NotADirectoryError, lambda: box.write("run/below", "")),
         (PermissionError, lambda: box.write("/etc/passwd", data, user="nobody")),
         (skep.Refused, lambda: box.read("run", limit=3)),

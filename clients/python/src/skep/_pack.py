@@ -5,7 +5,7 @@ import os
 import re
 import subprocess
 import tarfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO
 
@@ -24,7 +24,7 @@ SECRET_NAMES = """
 SECRETS = GitIgnoreSpec.from_lines(SECRET_NAMES.split())
 
 
-def pack(folder: Path, archive: IO[bytes], include: Sequence[str] | None = None) -> None:
+def pack(folder: Path, archive: IO[bytes], include: list[str] | None = None) -> None:
     """Writes a whole folder or, given a list to `include`, what a project may show of itself."""
     paths = _walk(folder) if include is None else _Project(folder, include).walk(folder)
     with tarfile.open(fileobj=archive, mode="w", format=tarfile.GNU_FORMAT) as tar:
@@ -49,7 +49,7 @@ def _disown(member: tarfile.TarInfo) -> tarfile.TarInfo:
 class _Project:
     """Which paths of a project go into a workspace: not the ignored ones, and no credentials."""
 
-    def __init__(self, root: Path, include: Sequence[str]) -> None:
+    def __init__(self, root: Path, include: list[str]) -> None:
         self._root = root
         self._include = GitIgnoreSpec.from_lines(re.sub(r"^\./", "/", line) for line in include)
         self._tracked = _tracked(root)

@@ -1,8 +1,17 @@
-"""Text files as editors save them."""
+"""Text files as editors save them, and text as bytes."""
 
 import codecs
 import os
 from pathlib import Path
+
+
+def as_bytes(data: str | bytes) -> bytes:
+    if isinstance(data, str):
+        return data.encode()
+    try:
+        return data if isinstance(data, bytes) else bytes(memoryview(data))
+    except TypeError:
+        raise TypeError(f"expected str or bytes, not {type(data).__name__}") from None
 
 
 def read_text(path: str | os.PathLike[str], errors: str = "strict") -> str:

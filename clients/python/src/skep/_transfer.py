@@ -5,8 +5,8 @@ import io
 import logging
 import secrets
 import tempfile
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -14,6 +14,7 @@ from aiohttp import ClientResponse
 
 from ._extract import extract
 from ._pack import pack
+from ._text import as_bytes
 
 log = logging.getLogger(__name__)
 
@@ -26,12 +27,12 @@ async def chunks(source: IO[bytes]) -> AsyncIterator[bytes]:
 
 
 def chunks_of(data: str | bytes) -> AsyncIterator[bytes]:
-    return chunks(io.BytesIO(data.encode() if isinstance(data, str) else data))
+    return chunks(io.BytesIO(as_bytes(data)))
 
 
 @asynccontextmanager
 async def packed(
-    folder: Path, include: Sequence[str] | None = None
+    folder: Path, include: list[str] | None = None
 ) -> AsyncIterator[AsyncIterator[bytes]]:
     """What `pack` writes. It is spooled first, so that a local error sends nothing."""
     with tempfile.TemporaryFile() as archive:
@@ -41,13 +42,15 @@ async def packed(
 
 
 async def save_file(response: ClientResponse, target: Path) -> None:
-    """Replaces `target` only once the whole body is there."""
+    """Replaces `target` only once the whole body is there, and keeps its mode."""
     if target.is_dir():
         raise IsADirectoryError(f"{target} is a folder: name the file to write")
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f".skep-{secrets.token_hex(8)}")
     try:
         with partial.open("xb") as file:
+            with suppress(FileNotFoundError):
+                partial.chmod(target.stat().st_mode & 0o777)
             await _copy(response, file)
         partial.replace(target)
     finally:

@@ -92,6 +92,8 @@ class AsyncClient:
     async def _params(self, setup: Setup) -> Json:
         params = for_server(setup)
         folder, include = params.pop("dir", None), params.pop("include", None)
+        if isinstance(include, str):
+            include = [include]
         if folder is not None:
             async with (
                 packed(Path(folder), include or []) as archive,

@@ -54,7 +54,7 @@ class Setup(Options, total=False):
     """A new task's options, and what goes into its `/workspace`."""
 
     dir: StrPath
-    include: list[str]
+    include: str | list[str]
     files: dict[str, str]
 
 

@@ -4,6 +4,7 @@ import asyncio
 import codecs
 import json
 import os
+import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import replace
@@ -12,14 +13,17 @@ from typing import Literal, Self
 
 from aiohttp import ClientWebSocketResponse, WSMsgType
 
+from ._text import as_bytes
 from ._transport import Json, Server, decode
-from .errors import SkepError
+from .errors import ConnectionLost, SkepError
 from .records import ExecResult, Output, parse
 
 MAX_OUTPUT = 16 << 20
 INPUT_CHUNK = 1 << 18
 # With this many pieces of output unread, the command waits for its reader.
 UNREAD_PIECES = 1024
+# How long the server lets it wait.
+STALL_SECONDS = 30
 
 
 class AsyncProcess:
@@ -30,6 +34,7 @@ class AsyncProcess:
     def __init__(self, server: Server, path: str, request: Json) -> None:
         self._settled = asyncio.Event()
         self._started = False
+        self._stalled = False
         self._pieces: asyncio.Queue[Output | None] = asyncio.Queue()
         self._room = asyncio.Semaphore(UNREAD_PIECES)
         first = json.dumps(request, default=os.fspath)
@@ -47,7 +52,9 @@ class AsyncProcess:
                 if frame.type is WSMsgType.BINARY:
                     stream: Literal["stdout", "stderr"]
                     stream, data = "stderr" if frame.data[0] == 2 else "stdout", frame.data[1:]
+                    since = time.monotonic()
                     await self._room.acquire()
+                    self._stalled |= time.monotonic() - since >= STALL_SECONDS
                     self._pieces.put_nowait(Output(stream, data, decoders[stream].decode(data)))
                 elif (message := decode(frame))["type"] == "exit":
                     return parse(ExecResult, message)
@@ -62,6 +69,9 @@ class AsyncProcess:
     def _end(self) -> ExecResult:
         if self._reader.cancelled():
             raise SkepError("the command was closed before it ended")
+        if self._stalled and isinstance(lost := self._reader.exception(), ConnectionLost):
+            why = f"the output was not read for {STALL_SECONDS} s, so the server killed the command"
+            raise ConnectionLost(f"{why}: read it as it comes, or send it to a file") from lost
         return self._reader.result()
 
     async def _start(self) -> Self:
@@ -89,7 +99,7 @@ class AsyncProcess:
 
     async def write(self, data: str | bytes) -> None:
         """Adds to standard input. What comes after the command's end is dropped."""
-        data = data.encode() if isinstance(data, str) else data
+        data = as_bytes(data)
         with suppress(ConnectionError):
             for start in range(0, len(data), INPUT_CHUNK):
                 await self._socket.send_bytes(data[start : start + INPUT_CHUNK])

@@ -1,6 +1,8 @@
 """A sandbox: a VM in which the caller runs the commands."""
 
 import asyncio
+import os
+import posixpath
 from collections.abc import AsyncIterable, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager, suppress
@@ -12,6 +14,7 @@ from aiohttp import ClientResponse
 
 from . import _loop
 from ._opening import opening
+from ._text import as_bytes
 from ._transfer import chunks, chunks_of, packed, save_file, save_folder
 from ._transport import Backoff, Server, given
 from .errors import IsADirectory, Refused, SkepError
@@ -107,17 +110,23 @@ class AsyncSandbox:
         **how: Unpack[Command],
     ) -> ExecResult:
         """Runs a command to its end. A failure or a time-out is a result. Cancelling kills it."""
+        data = b"" if stdin is None else as_bytes(stdin)
         async with self.spawn(command, **how) as process:
 
             async def feed() -> None:
-                await process.write(stdin or b"")
+                await process.write(data)
                 await process.close_stdin()
 
             feeding = asyncio.create_task(feed())
+            waiting = asyncio.create_task(process.wait(max_output))
             try:
-                return await process.wait(max_output)
+                await asyncio.wait([feeding, waiting], return_when=asyncio.FIRST_COMPLETED)
+                if not waiting.done():
+                    feeding.result()
+                return await waiting
             finally:
                 feeding.cancel()
+                waiting.cancel()
 
     async def read(self, path: str, *, limit: int | None = None, **access: Unpack[Access]) -> bytes:
         """A file's bytes. One of more than `limit` is refused as `too_large`."""
@@ -136,24 +145,36 @@ class AsyncSandbox:
         await self._put(path, access, chunks_of(data), mode)
 
     async def upload(self, source: StrPath, path: str, **access: Unpack[Access]) -> None:
-        """Copies a local file to `path`, or all that is in a local folder into it."""
+        """Copies a local file to or into `path`, or all that is in a local folder into it."""
         source = Path(source)
         if source.is_dir():
             async with packed(source) as archive:
-                await self._put(path, access, archive, tar=True)
-        else:
-            with await asyncio.to_thread(source.open, "rb") as file:
-                await self._put(path, access, chunks(file), source.stat().st_mode & 0o777)
+                return await self._put(path, access, archive, tar=True)
+        if not str(path).endswith("/"):
+            try:
+                return await self._put_file(source, path, access)
+            except IsADirectory:
+                # A pipe cannot be read again.
+                if not source.is_file():
+                    raise
+        await self._put_file(source, posixpath.join(path, source.name), access)
 
     async def download(self, path: str, target: StrPath, **access: Unpack[Access]) -> None:
-        """Copies a file to `target`, or all that is in a folder into it."""
+        """Copies a file to or into `target`, or all that is in a folder into it."""
+        file = Path(target)
+        if os.fspath(target).endswith(("/", os.sep)) or file.is_dir():
+            file /= posixpath.basename(path)
         try:
             async with self._files("GET", path, access) as response:
-                return await save_file(response, Path(target))
+                return await save_file(response, file)
         except IsADirectory:
             pass
         async with self._files("GET", path, access, tar=True) as response:
             await save_folder(response, Path(target))
+
+    async def _put_file(self, source: Path, path: str, access: Access) -> None:
+        with await asyncio.to_thread(source.open, "rb") as file:
+            await self._put(path, access, chunks(file), source.stat().st_mode & 0o777)
 
     async def _put(
         self,
