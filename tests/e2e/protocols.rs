@@ -63,6 +63,8 @@ fn an_editor_runs_a_task_and_an_mcp_client_takes_it_further() {
         "Continued"
     );
     assert_has(mcp.output(), "turn 2: completed");
+    let wrong = json!({ "name": "sandbox_exec", "arguments": { "sandbox": arguments["task"], "command": 7 } });
+    assert_has(ask(&mcp, 4, "tools/call", wrong).to_string(), "`command`: ");
     let arguments =
         json!({ "sandbox": arguments["task"], "command": "cat note -; exit 3", "stdin": "more" });
     let ran = ask(&mcp, 3, "tools/call", json!({ "name": "sandbox_exec", "arguments": arguments }));
@@ -72,4 +74,6 @@ fn an_editor_runs_a_task_and_an_mcp_client_takes_it_further() {
     for command in ["acp", "mcp"] {
         assert_eq!(skep.command([command]).stdin("").finish().ok(), "");
     }
+    let garbled = skep.command(["acp"]).stdin(b"\xff\n\"\xff\"\n").finish().ok();
+    assert_eq!(garbled.matches("-32700").count(), 2);
 }

@@ -16,6 +16,7 @@ use agent_client_protocol_schema::{
         SessionCapabilities, SessionCloseCapabilities, SessionId,
     },
 };
+use axum::body::Bytes;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream::FuturesUnordered};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -67,7 +68,7 @@ impl Agent {
     }
 
     /// Serves until the messages end. Turns that run then are left to their supervisor.
-    pub async fn serve<E>(self, messages: impl Stream<Item = Result<String, E>>) -> Result<(), E> {
+    pub async fn serve<E>(self, messages: impl Stream<Item = Result<Bytes, E>>) -> Result<(), E> {
         let (mut messages, mut in_hand) = (pin!(messages), FuturesUnordered::new());
         loop {
             tokio::select! {
@@ -82,8 +83,8 @@ impl Agent {
         }
     }
 
-    async fn take(&self, message: String) {
-        let (id, result) = match serde_json::from_str(&message) {
+    async fn take(&self, message: Bytes) {
+        let (id, result) = match serde_json::from_slice(&message) {
             Ok(Incoming { id, method: Some(method), params, .. }) => {
                 (id, self.call(&method, params).await)
             }

@@ -4,6 +4,7 @@ use std::{future::ready, io, time::Duration};
 
 use axum::{
     Router,
+    body::Bytes,
     extract::{
         WebSocketUpgrade,
         ws::{Message, WebSocket},
@@ -23,7 +24,7 @@ use tokio::{
     sync::mpsc,
     time::{Instant, interval_at, timeout},
 };
-use tokio_util::codec::{FramedRead, LinesCodec};
+use tokio_util::codec::{AnyDelimiterCodec, FramedRead};
 
 use crate::agent::{Agent, Editor};
 
@@ -33,8 +34,9 @@ const OUTBOX: usize = 16;
 /// Serves the editor that started this process, until it closes stdin. Its tasks get `options`.
 pub async fn stdio(client: Client, options: Options) -> io::Result<()> {
     let (outbox, mut queue) = mpsc::channel::<String>(OUTBOX);
-    let lines = FramedRead::new(tokio::io::stdin(), LinesCodec::new_with_max_length(MAX_MESSAGE));
-    let messages = lines.try_filter(|line| ready(!line.trim().is_empty()));
+    let codec = AnyDelimiterCodec::new_with_max_length(b"\n".into(), Vec::new(), MAX_MESSAGE);
+    let lines = FramedRead::new(tokio::io::stdin(), codec);
+    let messages = lines.try_filter(|line| ready(!line.trim_ascii().is_empty()));
     let agent = Agent::new(client, options, Editor::Local, outbox);
     let write = async {
         let mut stdout = tokio::io::stdout();
@@ -79,13 +81,13 @@ async fn converse(client: Client, socket: WebSocket) {
     tokio::try_join!(agent.serve(messages), write).ok();
 }
 
-async fn next_text<S>(mut frames: S, silence: Duration) -> Result<Option<(String, S)>, axum::Error>
+async fn next_text<S>(mut frames: S, silence: Duration) -> Result<Option<(Bytes, S)>, axum::Error>
 where
     S: TryStreamExt<Ok = Message, Error = axum::Error> + Unpin,
 {
     loop {
         match timeout(silence, frames.try_next()).await.map_err(axum::Error::new)?? {
-            Some(Message::Text(text)) => return Ok(Some((text.to_string(), frames))),
+            Some(Message::Text(text)) => return Ok(Some((text.into(), frames))),
             Some(Message::Close(_)) | None => return Ok(None),
             Some(_) => {}
         }

@@ -6,7 +6,7 @@ use futures_util::{FutureExt, future::BoxFuture};
 use rmcp::model::{self, CallToolResult, JsonObject, ToolAnnotations};
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::{Serialize, de::DeserializeOwned};
-use skep_api::client::Error;
+use skep_api::{client::Error, protocol::read_named};
 use skep_task::Code;
 
 use crate::call::Call;
@@ -57,7 +57,7 @@ impl Entry {
 
 fn run<'a, T: Tool>(call: &'a Call<'a>, arguments: JsonObject) -> Running<'a> {
     async move {
-        let tool: T = serde_json::from_value(arguments.into())
+        let tool: T = read_named(&arguments)
             .map_err(|error| Code::Invalid.because(format!("wrong arguments: {error}")))?;
         let output = tool.run(call).await?;
         let json = serde_json::to_value(&output)?;

@@ -13,7 +13,7 @@ use skep_task::{
 };
 
 pub use self::{
-    rpc::{Fault, FaultData},
+    rpc::{Fault, FaultData, read_named},
     schema::schema,
 };
 

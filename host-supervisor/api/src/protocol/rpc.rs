@@ -142,14 +142,16 @@ impl Params {
             Value::Null => Map::new(),
             _ => return Err(Code::Invalid.because("`params` must be an object").into()),
         };
-        read_without(&params, None).map_err(|error| {
-            let message = match culprit::<P>(&params, &error) {
-                Some(name) => format!("`{name}`: {error}"),
-                None => error,
-            };
-            Code::Invalid.because(message).into()
-        })
+        read_named(&params).map_err(|message| Code::Invalid.because(message).into())
     }
+}
+
+/// Reads parameters. The error names the one that is wrong.
+pub fn read_named<P: DeserializeOwned>(params: &Map<String, Value>) -> Result<P, String> {
+    read_without(params, None).map_err(|error| match culprit::<P>(params, &error) {
+        Some(name) => format!("`{name}`: {error}"),
+        None => error,
+    })
 }
 
 fn read_without<P: DeserializeOwned>(
