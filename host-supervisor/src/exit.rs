@@ -12,6 +12,7 @@ pub enum Exit {
     Failed,
     Usage,
     Limit,
+    HungUp,
     Cancelled,
     Terminated,
     /// That of a command in a sandbox.
@@ -25,6 +26,7 @@ impl Exit {
             Self::Failed => 1,
             Self::Usage => 2,
             Self::Limit => 3,
+            Self::HungUp => 129,
             Self::Cancelled => 130,
             Self::Terminated => 143,
             Self::Command(status) => status,
@@ -63,6 +65,7 @@ impl From<Signal> for Exit {
         match signal {
             Signal::Interrupt => Self::Cancelled,
             Signal::Terminate => Self::Terminated,
+            Signal::Hangup => Self::HungUp,
         }
     }
 }

@@ -92,7 +92,7 @@ impl Follower<'_> {
     }
 
     async fn obey(&mut self, signal: Signal) -> Result<Option<End>> {
-        if self.until == Until::Idle || (signal == Signal::Terminate && self.session.is_remote()?) {
+        if self.until == Until::Idle || (signal != Signal::Interrupt && self.session.is_remote()?) {
             return Ok(Some(End::Left(signal.into())));
         }
         if signal == Signal::Interrupt {

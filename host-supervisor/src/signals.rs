@@ -1,6 +1,6 @@
-//! Ctrl-C and SIGTERM. The first ends the command in good order, and a second Ctrl-C at once.
+//! Ctrl-C, SIGTERM and SIGHUP. The first ends the command in good order, and a second Ctrl-C at once.
 
-use std::{cell::Cell, future::pending, io};
+use std::{cell::Cell, fs, future::pending, io};
 
 use tokio::{
     signal::unix::{SignalKind, signal},
@@ -13,6 +13,7 @@ use crate::exit::Exit;
 pub enum Signal {
     Interrupt,
     Terminate,
+    Hangup,
 }
 
 pub struct Signals {
@@ -24,11 +25,14 @@ impl Signals {
     pub fn listen() -> io::Result<Self> {
         let mut interrupts = signal(SignalKind::interrupt())?;
         let mut terminations = signal(SignalKind::terminate())?;
+        let hangup = SignalKind::hangup();
+        let mut hangups = (!is_ignored(hangup)).then(|| signal(hangup)).transpose()?;
         let (announce, first) = watch::channel(None);
         tokio::spawn(async move {
             announce.send_replace(Some(tokio::select! {
                 _ = interrupts.recv() => Signal::Interrupt,
                 _ = terminations.recv() => Signal::Terminate,
+                Some(()) = async { hangups.as_mut()?.recv().await } => Signal::Hangup,
             }));
             interrupts.recv().await;
             // VMs die with this process, and a turn that was not yet cancelled can be resumed.
@@ -57,4 +61,12 @@ impl Signals {
         let signal = self.first().await;
         if self.claimed.get() { pending().await } else { signal }
     }
+}
+
+/// Whether this process was started to outlast the signal, as by `nohup`.
+fn is_ignored(signal: SignalKind) -> bool {
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    let mask = mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok());
+    mask.is_some_and(|mask| mask & (1 << (signal.as_raw_value() - 1)) != 0)
 }

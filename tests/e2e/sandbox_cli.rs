@@ -44,6 +44,36 @@ fn a_shell_shows_what_an_agent_left_and_takes_the_task_from_its_server() {
 }
 
 #[test]
+fn a_command_outlasts_the_background_and_nohup_and_its_files_a_closed_terminal() {
+    let skep = Skep::bare().env("SKEP_BIN", binary());
+    let id = skep.command(["sandbox", "create"]).finish().ok().trim().to_owned();
+
+    let job = format!("set -m; $SKEP_BIN sandbox exec {id} -- sh -c 'exit 6' & wait $!");
+    let terminal =
+        skep.program("script").args(["-qec", &job, "/dev/null"]).env("SHELL", "/bin/bash").spawn();
+    terminal.type_in("for the shell\n");
+    terminal.finish().exited(6);
+
+    let shell = skep.on_terminal(["shell", &id]).spawn();
+    let shows = |part: &str| shell.until(part, || shell.output().contains(part).then_some(()));
+    shows("# ");
+    shell.type_in(
+        "trap 'echo bye; echo hung up > note; exit' HUP; echo $((6 * 7)); sleep 600 & wait\n",
+    );
+    shows("42\r\n");
+    let process = shell.descendant("skep");
+    drop(shell);
+    eventually("the end of the shell", || (!process.is_alive()).then_some(()));
+
+    let nohup = skep.program("nohup").args([binary()]);
+    let exec = nohup.args(["sandbox", "exec", &id, "--", "sh", "-c", "cat note && read x"]).spawn();
+    exec.until("the note", || exec.output().contains("hung up").then_some(()));
+    exec.signal(Signal::HUP);
+    exec.type_in("\n");
+    exec.finish().ok();
+}
+
+#[test]
 fn the_sandbox_commands_copy_roll_back_signal_and_forward() {
     let skep = Skep::bare();
     let server = skep.serve();
@@ -51,6 +81,7 @@ fn the_sandbox_commands_copy_roll_back_signal_and_forward() {
     let sandbox = |line: &str| skep.command(["sandbox"]).args(line.split(' '));
     let ok = |line: &str| sandbox(line).finish().ok().trim().to_owned();
     let id = ok("create --thread mine");
+    assert_has(sandbox("create --thread mine").finish().exited(0).stderr, "has a sandbox already");
     assert_eq!(ok("find mine"), id);
 
     skep.write_program("tool", "#!/bin/sh\necho $USER $PWD $A\n");
@@ -61,6 +92,14 @@ fn the_sandbox_commands_copy_roll_back_signal_and_forward() {
         ok(&format!("exec {id} --user nobody --workdir copy --env A=b -- tool")),
         "nobody /workspace/copy b"
     );
+
+    ok(&format!("upload {id} tool ."));
+    for (to, arrives) in [("new/", "new/tool"), ("newer/deep/copy", "newer/deep/copy")] {
+        ok(&format!("download {id} tool {to}"));
+        assert_eq!(skep.read(arrives), skep.read("tool"));
+    }
+    let line = sandbox(&format!("exec {id} --")).args(["echo hi | wc"]);
+    assert_has(line.finish().exited(127).stderr, "sh -c");
 
     let checkpoint = ok(&format!("checkpoint {id}"));
     sandbox(&format!("upload {id} - copy/deep/file")).stdin("two\n").finish().ok();
@@ -85,6 +124,19 @@ fn the_sandbox_commands_copy_roll_back_signal_and_forward() {
     listening.ctrl_c();
     assert_has(listening.finish().exited(130).stderr, "KeyboardInterrupt");
 
+    ok(&format!("configure {id} --timeout 1s"));
+    let capped = sandbox(&format!("exec {id} --timeout 1h -- sleep 600")).finish();
+    assert_has(capped.exited(124).stderr, "the sandbox's `timeout` of 1s");
+
+    let says = |part: &str| {
+        forward.running.until(part, || forward.running.output().contains(part).then_some(()))
+    };
+    server.running.signal(Signal::TERM);
+    server.running.finish().ok();
+    says("warning: lost the connection");
+    let _server = skep.serve_at(&server.address);
+    says("the server is back");
     ok(&format!("destroy {id}"));
+    assert_has(forward.running.finish().exited(2).stderr, &id);
     assert_has(sandbox("find mine").finish().exited(2).stderr, "mine");
 }

@@ -59,7 +59,7 @@ pub enum Command {
         id: TaskId,
         /// On this machine; "-" is stdin
         from: PathBuf,
-        /// In the sandbox; one that ends in "/" takes a file under its own name
+        /// In the sandbox; a folder, or a path that ends in "/", takes a file under its own name
         to: String,
         /// Who owns what is made
         #[arg(long, value_name = "USER[:GROUP]")]
@@ -74,7 +74,7 @@ pub enum Command {
         id: TaskId,
         /// In the sandbox
         from: String,
-        /// On this machine; "-" is stdout
+        /// On this machine, as for upload; "-" is stdout
         to: PathBuf,
     },
     /// Keep the files as they are now, and print the checkpoint's number

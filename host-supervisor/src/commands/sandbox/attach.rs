@@ -2,15 +2,17 @@
 
 use std::{future::pending, io, pin::pin, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use futures_util::TryStreamExt;
 use skep_api::{
-    client::{Feed, Input, Output, Outputs, Sandbox, Update},
+    client::{self, Feed, Input, Output, Outputs, Sandbox, Update},
     protocol::{SandboxStop, Subscribe, Task, TaskGet},
+    server::Caps,
     words,
 };
+use skep_shared::call::CommandLine;
 use skep_task::sandbox::Exec;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::{
     ports::{self, Listener},
@@ -24,8 +26,9 @@ use crate::{
     signals::Signal,
 };
 
-/// How long a command has to end after SIGTERM.
+/// How long a command has to end after SIGTERM or SIGHUP.
 const GRACE: Duration = Duration::from_secs(5);
+const NO_PROGRAM: Exit = Exit::Command(127);
 /// As for a process that SIGPIPE killed.
 const NO_READER: Exit = Exit::Command(128 + 13);
 
@@ -42,12 +45,16 @@ impl Attachment {
         let last_event = async || anyhow::Ok(client.call::<TaskGet>(Task { task }).await?.seq);
         let mut seen = last_event().await?;
         let mut events = client.follow(Subscribe { task, after: seen, deltas: false }).await?;
+        let is_shell_line = matches!(&exec.command, CommandLine::Argv(words) if matches!(&words[..], [word] if word.contains(' ')));
         let mut running = pin!(self.converse(session, sandbox, exec));
         let exit = tokio::select! {
             exit = &mut running => exit?,
             // The events fail if the sandbox is destroyed, and the command then says so.
             _ = self.report(&mut events, &mut seen, u64::MAX) => return running.await,
         };
+        if is_shell_line && exit == NO_PROGRAM {
+            note!("the command runs without a shell: for a line of shell, write sh -c 'LINE'");
+        }
         if self.json {
             client.call::<SandboxStop>(Task { task }).await?;
         }
@@ -64,10 +71,9 @@ impl Attachment {
         session.signals.claim();
         self.ports.iter().for_each(Listener::announce);
         let _raw = self.tty.then(Raw::enter).flatten();
-        let mut typed = input.clone();
         tokio::select! {
             exit = self.show(outputs) => exit,
-            Err(error) = typed.write_all_of(tokio::io::stdin()) => Err(error.into()),
+            Err(error) = terminal::pass_input(input.clone()) => Err(error),
             Err(error) = pass_signal(session, input.clone()) => Err(error),
             Err(error) = terminal::pass_sizes(input), if self.tty => Err(error),
             Err(error) = ports::serve(sandbox, &self.ports) => Err(error),
@@ -77,8 +83,18 @@ impl Attachment {
     async fn show(&self, mut outputs: Outputs) -> Result<Exit> {
         let mut stdout = if self.json { Screen::stderr() } else { Screen::stdout(self.tty) };
         let mut stderr = Screen::stderr();
+        let (stall, mut stalled) = (Caps::default().stall, false);
         loop {
-            let shown = match outputs.next().await?.context("the command ended without a status")? {
+            let output = match outputs.next().await {
+                Err(client::Error::Lost(_)) if stalled => bail!(
+                    "the output was not read for {} s, so the server killed the command: read it \
+                     as it comes, or send it to a file",
+                    stall.as_secs()
+                ),
+                output => output?.context("the command ended without a status")?,
+            };
+            let since = Instant::now();
+            let shown = match output {
                 Output::Stdout(data) => stdout.write(&data).await,
                 Output::Stderr(data) => stderr.write(&data).await,
                 Output::Exit(exit) => {
@@ -88,6 +104,7 @@ impl Attachment {
                     return Ok(u8::try_from(exit.exit_code).map_or(Exit::Failed, Exit::Command));
                 }
             };
+            stalled |= since.elapsed() >= stall;
             match shown {
                 Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(NO_READER),
                 shown => shown.context("cannot write the command's output")?,
@@ -115,12 +132,16 @@ impl Attachment {
     }
 }
 
-/// Ctrl-C is the command's to handle, and a second one ends this process. SIGTERM is an order.
+/// Ctrl-C is the command's to handle, and a second one ends this process. The others are orders.
 async fn pass_signal(session: &Session, mut input: Input) -> Result<()> {
-    if session.signals.first().await == Signal::Interrupt {
-        input.signal(2).await?;
-    } else {
-        input.signal(15).await?;
+    let signal = session.signals.first().await;
+    let number = match signal {
+        Signal::Hangup => 1,
+        Signal::Interrupt => 2,
+        Signal::Terminate => 15,
+    };
+    input.signal(number).await?;
+    if signal != Signal::Interrupt {
         sleep(GRACE).await;
         input.signal(9).await?;
     }

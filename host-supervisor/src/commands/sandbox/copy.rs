@@ -1,7 +1,7 @@
 //! Files and folders into a sandbox, and out of it.
 
 use std::{
-    fs::File,
+    fs::{self, File},
     io::{self, Seek},
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
@@ -19,7 +19,7 @@ use crate::{commands::files, exit::mistake, output};
 pub async fn upload(
     sandbox: &Sandbox,
     from: PathBuf,
-    mut to: String,
+    to: String,
     user: Option<String>,
     include: Vec<String>,
 ) -> Result<()> {
@@ -27,8 +27,7 @@ pub async fn upload(
         let transfer = Transfer { user, ..Transfer::file(to) };
         return Ok(sandbox.upload(&transfer, tokio::io::stdin()).await?);
     }
-    let file = File::open(&from)
-        .map_err(|error| mistake(format!("cannot read {}: {error}", from.display())))?;
+    let file = open(&from)?;
     let metadata = file.metadata()?;
     if metadata.is_dir() {
         let options = PackOptions { include, ..PackOptions::default() };
@@ -38,18 +37,34 @@ pub async fn upload(
         files::mention(&packed.omitted, "of the folder (--include GLOB takes files in)");
         return Ok(());
     }
-    if to.ends_with('/') {
-        to.push_str(&from.file_name().unwrap_or_default().to_string_lossy());
-    }
+    let name = from.file_name().unwrap_or_default().to_string_lossy();
+    let inside = format!("{}/{name}", to.trim_end_matches('/'));
     let mode = metadata.is_file().then(|| metadata.permissions().mode() & 0o777);
-    let transfer = Transfer { user, mode, ..Transfer::file(to) };
-    Ok(sandbox.upload(&transfer, tokio::fs::File::from_std(file)).await?)
+    let send = async |file, to: &str| {
+        let transfer = Transfer { user: user.clone(), mode, ..Transfer::file(to) };
+        sandbox.upload(&transfer, tokio::fs::File::from_std(file)).await
+    };
+    match send(file, if to.ends_with('/') { &inside } else { &to }).await {
+        // A pipe cannot be read again.
+        Err(error) if is_a_folder(&error) && metadata.is_file() => {
+            Ok(send(open(&from)?, &inside).await?)
+        }
+        sent => Ok(sent?),
+    }
+}
+
+fn open(path: &Path) -> Result<File> {
+    File::open(path).map_err(|error| mistake(format!("cannot read {}: {error}", path.display())))
+}
+
+fn is_a_folder(error: &client::Error) -> bool {
+    matches!(error, client::Error::Refused(error) if error.code == Code::IsADirectory)
 }
 
 pub async fn download(sandbox: &Sandbox, from: &str, mut to: PathBuf) -> Result<()> {
     let to_stdout = to == Path::new("-");
     let mut bytes = match sandbox.download(&Transfer::file(from)).await {
-        Err(client::Error::Refused(error)) if error.code == Code::IsADirectory && !to_stdout => {
+        Err(error) if is_a_folder(&error) && !to_stdout => {
             return download_folder(sandbox, from, &to).await;
         }
         bytes => bytes?,
@@ -62,14 +77,15 @@ pub async fn download(sandbox: &Sandbox, from: &str, mut to: PathBuf) -> Result<
     spool.flush().await?;
     let mut spool = spool.into_std().await;
     spool.rewind()?;
-    if to.is_dir() && !to_stdout {
+    if (to.is_dir() || to.to_string_lossy().ends_with('/')) && !to_stdout {
         to.push(Path::new(from).file_name().unwrap_or_default());
     }
     let write = move || {
         if to_stdout {
             return output::product(spool);
         }
-        let written = File::create(&to).and_then(|mut file| io::copy(&mut spool, &mut file));
+        let file = to.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| File::create(&to));
+        let written = file.and_then(|mut file| io::copy(&mut spool, &mut file));
         written.map(drop).with_context(|| format!("cannot write {}", to.display()))
     };
     spawn_blocking(write).await?

@@ -15,7 +15,7 @@ use skep_api::protocol::{
     SandboxRollback, SandboxSleep, SandboxStop, Task,
 };
 use skep_shared::id::TaskId;
-use skep_task::sandbox::{Branch, Checkpoint, Configure, Create, Exec, Find, Keep};
+use skep_task::sandbox::{Branch, Checkpoint, Configure, Create, Created, Exec, Find, Keep};
 
 use self::{
     args::{Command, Life, OneShot, Shell, Start},
@@ -24,7 +24,7 @@ use self::{
 use super::{files, turn::name_model};
 use crate::{
     exit::{Exit, mistake},
-    output,
+    output::{self, note},
     session::Session,
 };
 
@@ -95,7 +95,7 @@ pub async fn run(session: &Session, command: Command) -> Result<Exit> {
             check_life(session, &life)?;
             let Life { thread, ephemeral, idle } = life;
             let branch = Branch { task, checkpoint, thread, ephemeral, idle };
-            show(&client.call::<SandboxFork>(branch).await?.task)?;
+            show(&made_or_found(client.call::<SandboxFork>(branch).await?))?;
         }
         Command::Configure { id: task, flags } => {
             client
@@ -120,7 +120,14 @@ async fn create(session: &Session, mut start: Start, life: Life) -> Result<TaskI
     };
     let Life { thread, ephemeral, idle } = life;
     let create = Create { thread, ephemeral, idle, workspace, options, ..Create::default() };
-    Ok(session.call::<SandboxCreate>(create).await?.task)
+    Ok(made_or_found(session.call::<SandboxCreate>(create).await?))
+}
+
+fn made_or_found(Created { task, created }: Created) -> TaskId {
+    if !created {
+        note!("the thread has a sandbox already: it stays as it is, and other options are ignored");
+    }
+    task
 }
 
 fn check_life(session: &Session, life: &Life) -> Result<()> {

@@ -3,10 +3,10 @@
 use std::net::Ipv4Addr;
 
 use anyhow::Result;
-use futures_util::future::try_join_all;
+use futures_util::{TryStreamExt, future::try_join_all};
 use skep_api::{
-    client::Sandbox,
-    protocol::{Task, TaskGet},
+    client::{Error, Feed, Hold, Sandbox, Update},
+    protocol::{Subscribe, Task, TaskGet},
 };
 use skep_shared::id::TaskId;
 use tokio::{net::TcpListener, task::JoinSet};
@@ -23,7 +23,7 @@ pub struct Listener {
     port: Port,
 }
 
-/// Forwards until a signal comes.
+/// Forwards until a signal comes, or the sandbox is gone.
 pub async fn forward(session: &Session, task: TaskId, ports: &[Port]) -> Result<Exit> {
     if !session.is_remote()? {
         return Err(mistake(
@@ -32,15 +32,33 @@ pub async fn forward(session: &Session, task: TaskId, ports: &[Port]) -> Result<
         ));
     }
     let (client, listeners) = (session.client().await?, listen(ports).await?);
-    let (life, sandbox) =
-        (client.call::<TaskGet>(Task { task }).await?.sandbox, client.sandbox(task));
+    let (info, sandbox) = (client.call::<TaskGet>(Task { task }).await?, client.sandbox(task));
+    let events = client.follow(Subscribe { task, after: info.seq, deltas: false }).await?;
     // An ephemeral one would vanish with the hold.
-    let _hold = match life {
+    let hold = match info.sandbox {
         Some(life) if life.ephemeral => None,
         _ => Some(sandbox.hold().await?),
     };
     listeners.iter().for_each(Listener::announce);
-    serve(&sandbox, &listeners).await.map(|()| Exit::Success)
+    tokio::try_join!(serve(&sandbox, &listeners), watch(&sandbox, events, hold))?;
+    Ok(Exit::Success)
+}
+
+/// Renews the hold when the server comes back. The events fail once the sandbox is gone.
+async fn watch(sandbox: &Sandbox, mut events: Feed, mut hold: Option<Hold>) -> Result<()> {
+    while let Some(update) = events.try_next().await? {
+        match update {
+            Update::Reconnecting(error) => note!("warning: {error}; trying again"),
+            Update::Reconnected => {
+                if let Some(hold) = &mut hold {
+                    *hold = sandbox.hold().await?;
+                }
+                note!("the server is back");
+            }
+            Update::Event(..) | Update::Delta(..) => {}
+        }
+    }
+    Ok(())
 }
 
 pub async fn listen(ports: &[Port]) -> Result<Vec<Listener>> {
@@ -69,7 +87,7 @@ impl Listener {
             stream.set_nodelay(true).ok();
             let (sandbox, port) = (sandbox.clone(), self.port.guest);
             connections.spawn(async move {
-                if let Err(error @ skep_api::client::Error::Refused(_)) =
+                if let Err(error @ (Error::Refused(_) | Error::Unreachable { .. })) =
                     sandbox.connect(port, stream).await
                 {
                     note!("warning: {error}");

@@ -7,6 +7,7 @@ use std::{
     mem,
 };
 
+use rustix::io::Errno;
 use skep_shared::text::printable;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
@@ -50,8 +51,15 @@ impl Screen {
     pub async fn write(&mut self, data: &[u8]) -> io::Result<()> {
         let shown =
             self.filter.as_mut().map_or(Cow::from(data), |it| it.pass(data).into_bytes().into());
-        self.sink.write_all(&shown).await?;
-        self.sink.flush().await
+        match self.sink.write_all(&shown).await.and(self.sink.flush().await) {
+            // The terminal has closed, and the command may still have last words and files to save.
+            Err(error)
+                if self.filter.is_some() && Errno::from_io_error(&error) == Some(Errno::IO) =>
+            {
+                Ok(())
+            }
+            written => written,
+        }
     }
 }
 

@@ -245,8 +245,8 @@ fn ask_for(task: TaskId, door: &Door, progress: &Progress, waited: Duration) -> 
         return Some(Order::Sleep);
     } else if waited > SESSION_PATIENCE {
         door.refuse_all(&Code::Conflict.because(format!(
-            "task {task} is awake in another process: reach that one with --server, or end its \
-             commands with `skep sandbox sleep {task}`"
+            "task {task} is awake in another process: wait for that, end its commands with \
+             `skep sandbox sleep {task}`, or pass --server if it is `skep serve`"
         )));
     }
     None

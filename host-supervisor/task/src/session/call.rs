@@ -8,6 +8,7 @@ use skep_shared::{
         TransferStarted,
     },
     limits::STREAM_CHUNK,
+    outcome::{Limit, LimitHit},
     text::shorten,
 };
 use tokio::{
@@ -189,6 +190,13 @@ impl Errand {
                 let request = Request::Run(Program { command, cwd, env, user, tty });
                 let ending = relay.carry(request, Some(timeout.unwrap_or(most).min(most))).await;
                 let exit = ending.as_ref().ok().map(|ending| exit(ending, relay.overdue));
+                if exit.is_some_and(|exit| exit.timed_out) && timeout > Some(most) {
+                    let message = format!(
+                        "the sandbox's `timeout` of {most} is the most that a command can have"
+                    );
+                    let hit = Kind::LimitHit(LimitHit { limit: Limit::Time, message });
+                    session.recorder.queue(None, Source::Host, hit).await?;
+                }
                 let ended = settle(session, ending, true).await.map(|()| exit.unwrap_or_default());
                 let text = |it: &Excerpt| String::from_utf8_lossy(&it.joined("\n…\n")).into_owned();
                 let finish = CommandFinished {
