@@ -22,6 +22,8 @@ pub(super) const KILL: i32 = 9;
 const PATIENCE: Duration = Duration::from_secs(120);
 /// How long a closed link waits for the driver's account of why.
 const LAST_WORDS: Duration = Duration::from_secs(5);
+/// How long a command whose caller has left keeps its link.
+const KILL_PATIENCE: Duration = Duration::from_secs(5);
 
 pub(super) struct Relay<'a> {
     pub session: &'a Session,
@@ -46,8 +48,10 @@ impl Relay<'_> {
         time: Option<Span>,
     ) -> Result<Ending, Error> {
         let (session, output) = (self.session, self.output.clone());
+        let mut line = None;
         let carried = async {
-            if let Some(line) = timeout(PATIENCE, session.line()).await.map_err(|_| silent())?
+            line = timeout(PATIENCE, session.line()).await.map_err(|_| silent())?;
+            if let Some(line) = &mut line
                 && let Ok(ended) = self.converse(line, &request, time).await
             {
                 return ended;
@@ -57,16 +61,20 @@ impl Relay<'_> {
         };
         tokio::select! {
             biased;
-            cause = session.ended() => Err(cause),
-            () = output.closed() => Err(Code::Conflict.because("the caller left")),
-            carried = carried => carried,
+            cause = session.ended() => return Err(cause),
+            () = output.closed() => {}
+            carried = carried => return carried,
         }
+        if let (Request::Run(_), Some(line)) = (request, line) {
+            timeout(KILL_PATIENCE, kill(line)).await.ok();
+        }
+        Err(Code::Conflict.because("the caller left"))
     }
 
     /// The outer error is the link's.
     async fn converse(
         &mut self,
-        (mut reader, mut writer): Line,
+        (reader, writer): &mut Line,
         request: &Request,
         time: Option<Span>,
     ) -> Result<Result<Ending, Error>, frame::Error> {
@@ -125,6 +133,19 @@ impl Relay<'_> {
             }
         }
     }
+}
+
+/// Kills a command and drops its output. The guest can miss the close of a link that is backed up.
+async fn kill((mut reader, mut writer): Line) -> Result<(), frame::Error> {
+    writer.queue(&ToCall::Signal(KILL), &[])?;
+    let drain = async {
+        while !matches!(
+            reader.receive_with_payload().await?.0,
+            FromCall::Ended(_) | FromCall::Failed(_)
+        ) {}
+        Ok(())
+    };
+    tokio::try_join!(writer.flush(), drain).map(drop)
 }
 
 impl From<Failure> for Error {
