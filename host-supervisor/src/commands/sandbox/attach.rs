@@ -45,7 +45,10 @@ impl Attachment {
         let last_event = async || anyhow::Ok(client.call::<TaskGet>(Task { task }).await?.seq);
         let mut seen = last_event().await?;
         let mut events = client.follow(Subscribe { task, after: seen, deltas: false }).await?;
-        let is_shell_line = matches!(&exec.command, CommandLine::Argv(words) if matches!(&words[..], [word] if word.contains(' ')));
+        let is_shell_line = match &exec.command {
+            CommandLine::Argv(words) => matches!(&words[..], [word] if word.contains(' ')),
+            CommandLine::Shell(_) => false,
+        };
         let mut running = pin!(self.converse(session, sandbox, exec));
         let exit = tokio::select! {
             exit = &mut running => exit?,
