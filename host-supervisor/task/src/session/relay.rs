@@ -22,8 +22,8 @@ pub(super) const KILL: i32 = 9;
 const PATIENCE: Duration = Duration::from_secs(120);
 /// How long a closed link waits for the driver's account of why.
 const LAST_WORDS: Duration = Duration::from_secs(5);
-/// How long a command whose caller has left keeps its link.
-const KILL_PATIENCE: Duration = Duration::from_secs(5);
+/// How long a call whose caller has left keeps its link.
+const HANG_UP_PATIENCE: Duration = Duration::from_secs(5);
 
 pub(super) struct Relay<'a> {
     pub session: &'a Session,
@@ -65,8 +65,8 @@ impl Relay<'_> {
             () = output.closed() => {}
             carried = carried => return carried,
         }
-        if let (Request::Run(_), Some(line)) = (request, line) {
-            timeout(KILL_PATIENCE, kill(line)).await.ok();
+        if let Some(line) = line {
+            timeout(HANG_UP_PATIENCE, hang_up(line)).await.ok();
         }
         Err(Code::Conflict.because("the caller left"))
     }
@@ -135,17 +135,11 @@ impl Relay<'_> {
     }
 }
 
-/// Kills a command and drops its output. The guest can miss the close of a link that is backed up.
-async fn kill((mut reader, mut writer): Line) -> Result<(), frame::Error> {
-    writer.queue(&ToCall::Signal(KILL), &[])?;
-    let drain = async {
-        while !matches!(
-            reader.receive_with_payload().await?.0,
-            FromCall::Ended(_) | FromCall::Failed(_)
-        ) {}
-        Ok(())
-    };
-    tokio::try_join!(writer.flush(), drain).map(drop)
+/// Ends a call, and drops what the guest still sends. A socket that is closed with unread bytes is
+/// reset, and the vsock device does not pass a reset on.
+async fn hang_up((mut reader, mut writer): Line) {
+    writer.close().await.ok();
+    while reader.receive_with_payload::<FromCall>().await.is_ok() {}
 }
 
 impl From<Failure> for Error {
