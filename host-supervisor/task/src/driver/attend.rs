@@ -180,7 +180,7 @@ impl Attendant<'_> {
     /// Takes the next wish. A stop is left for the driver to finish.
     fn hear(&mut self) -> Option<SessionEnd> {
         match self.driver.door.take()? {
-            Wish::Enter(reply) => drop(reply.send(self.session.admit())),
+            Wish::Enter(reply) => self.driver.door.let_in(self.session, reply),
             Wish::Keep(kept, reply) => self.unsaved.push(Saver::Keep(kept, reply)),
             Wish::Layer(order, reply) => self.layers.push((order, reply)),
             stop @ Wish::Stop(..) => {

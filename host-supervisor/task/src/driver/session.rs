@@ -61,6 +61,7 @@ impl Driver {
         open.recollection.catch_up(&self.core.journal, self.task, seq).await?;
         self.core.tracer.follow(self.task, seq);
 
+        let entries = self.door.entries();
         let finish = match self.attempt_session(&mut open, seq).await {
             Ok(reason) => SessionFinished { reason, error: None },
             Err(fault) => {
@@ -79,7 +80,8 @@ impl Driver {
         }
         self.end_session(open, finish.clone()).await?;
         match finish {
-            SessionFinished { error: Some(cause), .. } => {
+            // If it served calls, those that came as it ended get a new one.
+            SessionFinished { error: Some(cause), .. } if self.door.entries() == entries => {
                 self.door.refuse_all(&Code::Unavailable.because(cause));
             }
             SessionFinished { reason: SessionEnd::Turn, .. } => {

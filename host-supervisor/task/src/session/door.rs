@@ -3,7 +3,10 @@
 use std::{
     collections::{HashMap, VecDeque},
     fs::File,
-    sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError, Weak,
+        atomic::{AtomicU64, Ordering},
+    },
     time::Duration,
 };
 
@@ -17,7 +20,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Pass, Reply};
+use super::{Pass, Reply, Session};
 use crate::{Error, Size};
 
 /// What only the holder of the task's lock can do for a caller.
@@ -60,6 +63,7 @@ pub(crate) struct Door {
     pub removal: tokio::sync::Mutex<()>,
     wishes: Mutex<VecDeque<Wish>>,
     knock: Notify,
+    entries: AtomicU64,
     activity: watch::Sender<Activity>,
 }
 
@@ -118,6 +122,17 @@ impl Door {
         while !self.has_wishes() {
             self.knock.notified().await;
         }
+    }
+
+    /// Lets a call into `session`.
+    pub(crate) fn let_in(&self, session: &Arc<Session>, reply: Reply<Pass>) {
+        self.entries.fetch_add(1, Ordering::Relaxed);
+        reply.send(session.admit()).ok();
+    }
+
+    /// How many calls have been let in.
+    pub(crate) fn entries(&self) -> u64 {
+        self.entries.load(Ordering::Relaxed)
     }
 
     pub(crate) fn refuse_all(&self, error: &Error) {
