@@ -178,13 +178,16 @@ impl Skep {
         }
     }
 
-    /// Any program, in its environment. The program dies with the thread that starts it.
+    /// Any program, in its environment. The program dies with the thread that starts it, and
+    /// ignores no signal that the tests were started to ignore.
     pub fn program(&self, program: impl AsRef<OsStr>) -> Invocation {
         let mut command = Command::new("/usr/bin/setpriv");
         if self.as_nobody {
             command.args(["--reuid", NOBODY, "--regid", NOBODY, "--clear-groups"]);
         }
-        command.args(["--pdeathsig", "KILL", "--"]).arg(program);
+        command
+            .args(["--pdeathsig", "KILL", "--", "/usr/bin/env", "--default-signal"])
+            .arg(program);
         command.env_clear().envs(&self.env).current_dir(self.path(""));
         Invocation::new(command)
     }

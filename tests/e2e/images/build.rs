@@ -105,6 +105,8 @@ fn commands_run_in_a_vm_under_the_policy_and_only_changed_steps_run_again() {
     let (skep, origin) = (with_vms(Skep::bare()), Origin::http(|_| "page"));
     let base = Made::new(json!({}), [Tar::busybox()]).saved("busybox");
     image(&skep, "import -").stdin(base).finish().ok();
+    let images = || described(image(&skep, "ls")).as_array().unwrap().len();
+    let before = images();
     skep.write("app/Dockerfile", COMMANDS);
     let build = |last: &str| {
         skep.write("app/last.sh", last);
@@ -131,7 +133,7 @@ fn commands_run_in_a_vm_under_the_policy_and_only_changed_steps_run_again() {
     }
     assert_has(unsquash(&skep, &built, "-lln", &["workspace/seen"]), "-rw-r--r-- 1000/1000");
     assert_eq!(described(build(mended)), built);
-    assert_eq!(described(image(&skep, "ls")).as_array().unwrap().len(), 3);
+    assert_eq!(images(), before + 1);
     assert_eq!(described(skep.command(["ls"])), json!([]));
     skep.assert_no_process();
 }
