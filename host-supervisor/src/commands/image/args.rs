@@ -56,7 +56,7 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct PullArgs {
-    /// Such as python:3.13-slim or ghcr.io/team/app@sha256:HEX
+    /// Such as python:3.13-slim or registry.example/team/app@sha256:HEX
     pub name: String,
     /// Do as FROM does: follow the map, and take an image that is here without asking a registry
     #[arg(long)]
