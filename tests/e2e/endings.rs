@@ -59,7 +59,7 @@ fn a_failure_at_each_step_of_the_boot_is_named_and_leaves_nothing() {
         let run = run.finish().exited(1);
         assert_has(text(&run.events().ended("failed").end()["error"]), cause);
         skep.assert_nothing_left();
-        run.stderr.matches("booting once more").count()
+        run.stderr.matches("booting again").count()
     };
 
     // From the last step to the first, so that each fault hides the ones before it.
@@ -68,16 +68,27 @@ fn a_failure_at_each_step_of_the_boot_is_named_and_leaves_nothing() {
     skep.write("hasty.toml", "[limits]\nboot_timeout = '1ms'\n");
     assert_eq!(fails(&["--config", "hasty.toml"], "boot_timeout"), 0);
     let program = fs::read("/bin/false").unwrap();
-    for (part, cause) in [
-        ("/67108864.btrfs", "/dev/vdb"),
-        (".squashfs", "/dev/vda"),
-        ("-vsock.ko", "vsock.ko"),
-        ("/vmlinux", "did not boot"),
-        ("/vhost-device-vsock", "vhost-device-vsock"),
-    ] {
-        let content = if part == "/vmlinux" { &b"no kernel"[..] } else { &program };
+    let replace = |part, content: &[u8]| {
         parts(&skep, part).iter().for_each(|path| fs::write(path, content).unwrap());
-        let retries = fails(&[], cause);
-        assert!(part != "-vsock.ko" || retries == 1, "a guest that dies is booted once more");
+    };
+    for (part, cause) in
+        [("/67108864.btrfs", "/dev/vdb"), (".squashfs", "/dev/vda"), ("-vsock.ko", "vsock.ko")]
+    {
+        replace(part, &program);
+        fails(&[], cause);
     }
+
+    // A kernel that finds no init panics, and so is tried again.
+    let mut kernel = fs::read(&parts(&skep, "/vmlinux")[0]).unwrap();
+    for at in 0..kernel.len() {
+        if kernel[at] == b'/' && kernel[at..].starts_with(b"/init\0") {
+            kernel[at + 1] = b'_';
+        }
+    }
+    replace("/vmlinux", &kernel);
+    assert_eq!(fails(&[], "did not boot"), 2);
+    replace("/vmlinux", b"no kernel");
+    assert_eq!(fails(&[], "did not boot"), 0);
+    replace("/vhost-device-vsock", &program);
+    fails(&[], "vhost-device-vsock");
 }

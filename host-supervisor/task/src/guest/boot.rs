@@ -17,6 +17,9 @@ use tokio::time::{error::Elapsed, timeout};
 use super::{Fault, Guest, LAST_WORDS, Reader, Writer, framed, last_lines};
 use crate::{Span, supervisor::Core};
 
+const COLD_BOOTS: u32 = 3;
+const PANIC: &str = "Kernel panic";
+
 impl Guest {
     /// Starts a VM for `task`, or for one that is not known yet.
     pub(crate) async fn boot(
@@ -99,20 +102,21 @@ impl From<skep_vm::Error> for Fault {
     }
 }
 
-/// Boots from the kernel. Under emulation on a busy host that now and then panics before init
-/// runs, so a guest that dies gets a second try.
+/// Boots from the kernel, and again if that panics, as an emulated one can on a busy host.
 async fn boot_cold(
     machine: &Machine,
     config: &VmConfig,
     patience: Span,
 ) -> Result<(Vm, (Reader, Writer)), Fault> {
-    let mut retried = false;
+    let mut tries = 1;
     loop {
         let vm = machine.launch(config.clone()).await?;
         match call(&vm, patience).await {
-            Err(Fault::Broken(cause)) if vm.has_exited() && !retried => {
-                tracing::info!("booting once more: {cause}");
-                retried = true;
+            Err(Fault::Broken(cause))
+                if tries < COLD_BOOTS && vm.console_tail().contains(PANIC) =>
+            {
+                tracing::info!("booting again: {cause}");
+                tries += 1;
             }
             link => return Ok((vm, link?)),
         }
