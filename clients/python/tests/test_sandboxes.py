@@ -178,7 +178,9 @@ def test_an_ephemeral_sandbox_goes_with_a_program_that_dies(client):
 
 def test_a_program_that_leaves_events_unread_exits_in_silence(box):
     program = f"""if True:
-        import asyncio, skep
+        import asyncio, logging, skep
+        # Development mode also reports slow callbacks, which depend on the machine.
+        logging.getLogger('asyncio').addFilter(lambda it: not it.msg.startswith('Executing'))
         task = skep.Client().task('{box.id}')
         skep.Client().attach('{box.id}').write('note', '')
         next(left := task.events(follow=True))
