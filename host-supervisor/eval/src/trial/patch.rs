@@ -29,10 +29,9 @@ git add -A --ignore-errors -- . ':!*.pyc' || [ $? = 1 ]
 tree=$(git write-tree)
 "#;
 
-/// Makes git take every file for a binary one, so that its patch is ASCII.
-const ALL_BINARY: &str = "echo '* binary' >/tmp/.skep-attributes
-git() { command git -c safe.directory='*' -c core.attributesFile=/tmp/.skep-attributes \"$@\"; }
-";
+/// A git that takes every file for a binary one, so that its patch is ASCII.
+const BINARY_GIT: &str =
+    "echo '* binary' >/tmp/.skep-attributes; git -c core.attributesFile=/tmp/.skep-attributes";
 
 impl Attempt<'_> {
     /// The id of the files as they are now, if the job wants patches.
@@ -52,10 +51,10 @@ impl Attempt<'_> {
     /// Saves the patch. If the agent has wrecked the repository, or made more than an answer can
     /// hold, it is empty and the trial says why.
     pub(super) async fn keep_patch(&mut self, base: &str) -> Result<(), Stop> {
-        let mut patch = self.diff(base, "").await?;
+        let mut patch = self.diff(base, "git").await?;
         // A prediction is JSON, which cannot hold other encodings.
         if patch.as_ref().is_ok_and(|bytes| str::from_utf8(bytes).is_err()) {
-            patch = self.diff(base, ALL_BINARY).await?;
+            patch = self.diff(base, BINARY_GIT).await?;
         }
         if let Err(why) = &patch {
             let why = format!("its prediction is empty: {why}");
@@ -68,8 +67,8 @@ impl Attempt<'_> {
     }
 
     /// The patch since `base`, or why the agent's work gives none.
-    async fn diff(&self, base: &str, prelude: &str) -> Result<Result<Vec<u8>, String>, Stop> {
-        let script = format!("{SNAPSHOT}{prelude}git diff-tree -p --binary $BASE $tree");
+    async fn diff(&self, base: &str, git: &str) -> Result<Result<Vec<u8>, String>, Stop> {
+        let script = format!("{SNAPSHOT}{git} diff-tree -p --binary $BASE $tree");
         let mut exec = Exec::shell(script);
         exec.env.insert("BASE".to_owned(), base.to_owned());
         let (encoding, max_output) = (Encoding::Base64, Some(MAX_PATCH));
